@@ -1,0 +1,3 @@
+from .errors import ConvergenceError as ConvergenceError
+from .errors import InputError as InputError
+from .errors import StoreError as StoreError

@@ -1,0 +1,1 @@
+"""Calculations on arrays in memory: NumPy and SciPy only."""
