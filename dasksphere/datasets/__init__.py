@@ -1,0 +1,5 @@
+"""Data to learn and test with: published tables, and a synthetic cortical cohort of any size."""
+
+from dasksphere.datasets.cortex import cortical, cortical_truth
+
+__all__ = ["cortical", "cortical_truth"]
