@@ -2,3 +2,12 @@ from . import datasets as datasets
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
+from .numerics.losses import Loss as Loss
+from .numerics.sphere import exp_map as exp_map
+from .numerics.sphere import from_dec_inc as from_dec_inc
+from .numerics.sphere import from_lat_lon as from_lat_lon
+from .numerics.sphere import log_map as log_map
+from .numerics.sphere import sphere_distance as sphere_distance
+from .numerics.sphere import tangent_sign as tangent_sign
+from .numerics.sphere import to_dec_inc as to_dec_inc
+from .numerics.sphere import to_lat_lon as to_lat_lon
