@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import plot as plot
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError

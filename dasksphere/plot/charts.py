@@ -1,0 +1,95 @@
+"""Plots on ordinary axes: scree, scores and paths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dasksphere.errors import InputError
+from dasksphere.plot import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LINE_POINTS = 4000
+
+
+def scree(
+    shares: ArrayLike,
+    *,
+    intervals: ArrayLike | None = None,
+    first: int = 0,
+    label: str = "Share of variance",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw fractions (component,), numbered from `first`, with (component, 2) intervals."""
+    shares = np.asarray(shares)
+    numbers = first + np.arange(len(shares))
+    ax = canvas.axes(ax, (6, 4))
+    ax.plot(numbers, shares, "o-", color=canvas.BELOW, markersize=4)
+    if intervals is not None:
+        lower, upper = np.asarray(intervals).T
+        ax.vlines(numbers, lower, upper, color=canvas.BELOW, linewidth=4, alpha=0.3)
+    ticker = canvas.matplotlib("ticker")
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.set(xlabel="Component", ylabel=label, ylim=(0, None))
+    return ax
+
+
+def scores(
+    points: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    labels: Sequence[str] = ("", ""),
+    ax: Axes | None = None,
+) -> Axes:
+    """Scatter (sample, 2) scores on equal scales, with a colour and marker for each group."""
+    points = np.asarray(points)
+    if points.ndim != 2 or points.shape[1] != 2 or np.iscomplexobj(points):
+        raise InputError(
+            f"Scores to plot must be real, of shape (sample, 2), not {points.dtype} {points.shape}."
+        )
+    ax = canvas.axes(ax, (6, 5))
+    entries = {
+        name: ax.scatter(*points[rows].T, alpha=0.8, linewidths=0, **style)
+        for name, rows, style in canvas.styled_groups(groups, len(points))
+    }
+    if groups is not None:
+        canvas.legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+def paths(
+    values: Any,
+    *,
+    times: ArrayLike | None = None,
+    band: tuple[ArrayLike, ArrayLike] | None = None,
+    most: int = 50,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the first `most` of (path, time) values, over `times` or else over [0, 1].
+
+    `band` is a lower and an upper curve to shade between. Complex paths are drawn in the plane.
+    Long paths are thinned to a few thousand points; lazy values are computed only there.
+    """
+    length = np.shape(values)[-1]
+    kept = np.linspace(0, length - 1, min(length, MOST_LINE_POINTS)).round().astype(int)
+    times = kept / max(length - 1, 1) if times is None else np.asarray(times)[kept]
+    lines = np.atleast_2d(np.asarray((values[:most] if np.ndim(values) > 1 else values)[..., kept]))
+    ax = canvas.axes(ax, (6, 4))
+    if np.iscomplexobj(lines):
+        ax.plot(lines.real.T, lines.imag.T, linewidth=0.6, alpha=0.8)
+        ax.set(xlabel="Real part", ylabel="Imaginary part", aspect="equal")
+        return ax
+    if band is not None:
+        ax.fill_between(times, *np.asarray(band)[:, kept], color="0.88", linewidth=0)
+    ax.plot(times, lines.T, linewidth=0.6, alpha=0.8)
+    ax.set(xlabel="t", ylabel="Path")
+    ax.margins(x=0)
+    return ax

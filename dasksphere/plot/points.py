@@ -1,0 +1,123 @@
+"""Landmarks in two or three dimensions, and their displacements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dasksphere.errors import InputError
+from dasksphere.plot import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_NAMED_LANDMARKS = 40
+
+
+def landmarks(
+    configurations: ArrayLike,
+    *,
+    mean: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Scatter (specimen, landmark, coordinate) points by group, under their `mean`."""
+    configurations = np.asarray(configurations)
+    flat = _Projection(ax, configurations)
+    entries = {
+        name: flat.scatter(configurations[rows], alpha=0.7, linewidths=0, **style | {"s": 10})
+        for name, rows, style in canvas.styled_groups(groups, len(configurations))
+    }
+    entries = {} if groups is None else entries
+    if mean is not None:
+        entries["mean"] = flat.scatter(mean, marker="+", color="black")
+    return flat.finish(entries)
+
+
+def residuals(
+    fitted: ArrayLike,
+    target: ArrayLike,
+    *,
+    names: Sequence[Any] | None = None,
+    magnify: float = 1,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw an arrow from each (landmark, coordinate) point of `fitted` towards `target`.
+
+    The arrows are `magnify` times their true length. With leading dimensions, such as specimens,
+    all are drawn together.
+    """
+    fitted, target = np.broadcast_arrays(fitted, target)
+    tips = fitted + magnify * (target - fitted)
+    flat = _Projection(ax, np.stack([fitted, tips]))
+    times = "" if magnify == 1 else f" \N{MULTIPLICATION SIGN} {magnify:g}"
+    entries = {
+        "fitted": flat.scatter(fitted, s=12, color=canvas.CENTRE),
+        f"residual{times}": flat.arrows(fitted, tips, canvas.ABOVE),
+    }
+    if names is not None and fitted.ndim == 2 and len(names) <= MOST_NAMED_LANDMARKS:
+        for name, point in zip(list(names) * flat.n_views, flat(fitted), strict=True):
+            text = canvas.verbatim(name)
+            flat.ax.annotate(text, point, (3, 3), textcoords="offset points", size=7)
+    return flat.finish(entries)
+
+
+def draw_displacements(ax: Axes | None, origin: np.ndarray, steps: dict[str, np.ndarray]) -> Axes:
+    """Mark the landmarks of `origin`, with an arrow for each named step."""
+    flat = _Projection(ax, np.stack([origin, *(origin + step for step in steps.values())]))
+    flat.scatter(origin, s=14, color=canvas.CENTRE, zorder=3)
+    entries = {
+        name: flat.arrows(origin, origin + step, colour)
+        for (name, step), colour in zip(steps.items(), (canvas.ABOVE, canvas.BELOW), strict=False)
+    }
+    return flat.finish(entries)
+
+
+class _Projection:
+    """Lays points on the page: planar ones as they are, solid ones as three views in a row."""
+
+    def __init__(self, ax: Axes | None, points: np.ndarray) -> None:
+        if points.ndim < 2 or points.shape[-1] not in (2, 3):
+            raise InputError(
+                f"Landmarks need 2 or 3 coordinates on their last axis, not shape {points.shape}."
+            )
+        points = points.reshape(-1, points.shape[-1])
+        self.planes = [[0, 1]] if points.shape[1] == 2 else [[0, 1], [0, 2], [1, 2]]
+        self.n_views = len(self.planes)
+        self.ax = canvas.axes(ax, (6, 5) if self.n_views == 1 else (10, 4))
+        self.shifts = np.zeros((self.n_views, 2))
+        if self.n_views == 1:
+            return
+        low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+        pitch = 1.25 * (high - low)[:2].max()
+        for view, (across, up) in enumerate(self.planes):
+            self.shifts[view] = [view * pitch, 0] - (low + high)[[across, up]] / 2
+            corner = (view * pitch, -0.58 * (high - low)[1:].max())
+            self.ax.text(*corner, f"{'xyz'[across]}, {'xyz'[up]}", ha="center", va="top")
+            self.ax.update_datalim([corner])
+
+    def __call__(self, points: ArrayLike) -> np.ndarray:
+        points = np.reshape(points, (-1, np.shape(points)[-1]))
+        views = zip(self.planes, self.shifts, strict=True)
+        return np.concatenate([points[:, plane] + shift for plane, shift in views])
+
+    def scatter(self, points: ArrayLike, **style: Any) -> Any:
+        x, y = self(points).T
+        return self.ax.scatter(x, y, **style)
+
+    def arrows(self, tails: np.ndarray, tips: np.ndarray, colour: str) -> Any:
+        """Draw arrows in the units of the data; return a line to stand for them in a legend."""
+        tails, tips = self(tails), self(tips)
+        true_scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1}
+        thin: dict[str, Any] = {"units": "inches", "width": 0.016, "minlength": 0}
+        self.ax.quiver(*tails.T, *(tips - tails).T, color=colour, **true_scale | thin)
+        self.ax.update_datalim(tips[np.isfinite(tips).all(axis=1)])
+        return canvas.matplotlib("lines").Line2D([], [], color=colour)
+
+    def finish(self, entries: dict[Any, Any]) -> Axes:
+        canvas.legend(self.ax, entries, loc="upper center", bbox_to_anchor=(0.5, -0.03), ncols=4)
+        self.ax.margins(0.06)
+        return canvas.as_picture(self.ax)

@@ -1,0 +1,142 @@
+"""Plots are checked by reading back the geometry that they hand to matplotlib."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.collections import TriMesh
+from matplotlib.figure import Figure
+from matplotlib.quiver import Quiver
+
+from dasksphere import InputError, datasets, plot
+from dasksphere.numerics.hemisphere import hemisphere_directions
+from dasksphere.plot import nets, surfaces
+
+rng = np.random.default_rng(0)
+
+
+def drawn(ax, kind):
+    return [artist for artist in ax.collections if isinstance(artist, kind)]
+
+
+def test_scree_draws_shares_and_intervals_on_the_axes_given():
+    given = Figure().subplots()
+    ax = plot.scree([0.5, 0.2], intervals=[[0.4, 0.6], [0.1, 0.3]], first=1, ax=given)
+    assert ax is given
+    assert ax.lines[0].get_xydata().tolist() == [[1, 0.5], [2, 0.2]]
+    assert ax.collections[0].get_segments()[1].tolist() == [[2, 0.1], [2, 0.3]]
+
+
+def test_scores_are_split_by_group_and_odd_names_are_drawn_as_text():
+    points = np.arange(8.0).reshape(4, 2)
+    ax = plot.scores(points, groups=["_a", r"$\oops$", "_a", r"$\oops$"])
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [r"\$\oops\$", "_a"]
+    assert np.array_equal(ax.collections[1].get_offsets(), points[::2])
+
+
+def test_long_paths_are_thinned_but_keep_their_ends():
+    values = rng.normal(size=(60, 10_001)).cumsum(axis=1)
+    lines = plot.paths(values).lines
+    assert len(lines) == 50
+    assert lines[3].get_xydata()[[0, -1]].tolist() == [[0, values[3, 0]], [1, values[3, -1]]]
+    assert len(lines[3].get_xdata()) < 5000
+
+
+def test_a_curve_follows_its_coordinate_and_the_step_is_matched_by_label():
+    mode = xr.DataArray([1.0, 2, 3], coords={"nm": [900, 950, 1000]})
+    step = xr.DataArray([0.3, 0.2, 0.1], coords={"nm": [1000, 950, 900]})
+    _, _, above = plot.variation(mode, step, sd=2).lines
+    np.testing.assert_allclose(above.get_xydata(), [[900, 1.2], [950, 2.4], [1000, 3.6]])
+
+
+def test_images_share_one_colour_scale_and_volumes_show_three_slices():
+    mode, step = rng.normal(size=(2, 4, 5))
+    images = plot.variation(mode, step).images
+    np.testing.assert_allclose(images[0].get_array(), mode - 3 * step)
+    assert len({image.get_clim() for image in images}) == 1
+    slices = plot.difference(rng.normal(size=(4, 5, 6))).images
+    assert [image.get_array().shape for image in slices] == [(6, 5), (6, 4), (5, 4)]
+    assert sum(slices[0].get_clim()) == 0
+
+
+def test_landmark_arrows_are_the_steps_whether_real_or_complex():
+    mode, step = rng.normal(size=(2, 6, 2))
+    for pair in ((mode, step), (mode @ [1, 1j], step @ [1, 1j])):
+        above, below = drawn(plot.variation(*pair), Quiver)
+        np.testing.assert_allclose(above.get_offsets(), mode)
+        np.testing.assert_allclose(np.column_stack([below.U, below.V]), -3 * step)
+
+
+def test_residuals_in_three_dimensions_are_magnified_in_three_views():
+    fitted, error = rng.normal(size=(2, 5, 3))
+    ax = plot.residuals(fitted, fitted + error, magnify=4, names=list("abcde"))
+    (arrows,) = drawn(ax, Quiver)
+    np.testing.assert_allclose(arrows.V, 4 * error[:, [1, 2, 2]].T.ravel())
+    assert [text.get_text() for text in ax.texts].count("c") == 3
+
+
+def test_triangles_cover_the_hemisphere_once_and_face_outwards():
+    directions = hemisphere_directions(3000)
+    a, b, c = directions[surfaces.triangulate(directions).T]
+    areas = np.sum(np.cross(b - a, c - a) * a, axis=1) / 2
+    assert areas.sum() == pytest.approx(2 * np.pi, rel=0.01)
+
+
+def test_many_rays_are_thinned_evenly():
+    directions = hemisphere_directions(300_000)
+    kept = surfaces.drawable_rays(directions, np.ones(len(directions)))
+    assert 30_000 < len(kept) < surfaces.MOST_RAYS
+    np.testing.assert_allclose(directions[kept].mean(axis=0), [0, 0, 0.5], atol=0.02)
+
+
+def test_a_surface_is_red_where_it_grows_even_if_some_rays_missed():
+    mode = datasets.cortical_truth(1500)["mode"].compute()
+    mode[::100] = np.nan
+    ax = plot.variation(mode, 0.02 * mode)
+    ax.figure.canvas.draw()
+    meshes = drawn(ax, TriMesh)
+    assert len(meshes) == 9
+    redness = [np.mean(mesh.get_facecolor() @ [1, 0, -1, 0]) for mesh in meshes[:3]]
+    assert redness[0] < -0.1 < redness[1] < 0.1 < redness[2]
+
+
+def test_the_net_keeps_areas_and_has_north_up_and_east_right():
+    radii = np.linalg.norm(nets.project(hemisphere_directions(1000)), axis=1)
+    assert np.mean(radii < 0.5) == pytest.approx(0.25)
+    np.testing.assert_allclose(nets.project(np.eye(3)), [[0, 1], [1, 0], [0, 0]])
+
+
+def test_upward_directions_are_open_unless_they_are_axes():
+    directions = [[3, 0, 4], [0, 3, -4]]
+    up, down = plot.stereonet(directions).collections
+    assert len(up.get_facecolor()) == 0
+    assert up.get_offsets()[0, 0] > 0
+    up, down = plot.stereonet(directions, axial=True).collections
+    assert len(up.get_offsets()) == 0
+    assert down.get_offsets()[1, 0] < 0
+
+
+@pytest.mark.parametrize("angle", [1e-5, 0.1, 1.2])
+def test_a_cone_is_outlined_at_its_angle_though_its_opposite_is_inside_too(angle):
+    ax = plot.region([0, 0, 1], lambda point: np.hypot(*point[:2]) < np.sin(angle))
+    radii = np.linalg.norm(ax.lines[-2].get_xydata(), axis=1)
+    np.testing.assert_allclose(radii, np.sqrt(2) * np.sin(angle / 2), rtol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("draw", "cause"),
+    [
+        (lambda: plot.scores(np.ones((3, 3))), "shape"),
+        (lambda: plot.scores(np.ones((3, 2)), groups=[1, 2]), "one label for each"),
+        (lambda: plot.stereonet(np.ones((3, 4))), "directions"),
+        (lambda: plot.stereonet([[1, 0, 0], [0, 0, 0]]), "Sample 1"),
+        (lambda: plot.variation(np.ones(5), np.ones(4)), "different features"),
+        (lambda: plot.variation(np.ones(5), np.ones(5), kind="surface"), "x, y and z"),
+        (lambda: plot.variation(np.ones(5), np.ones(5), kind="pie"), "not known"),
+        (lambda: plot.difference(np.ones((5, 2))), "on="),
+        (lambda: plot.landmarks(np.ones((2, 5, 4))), "2 or 3 coordinates"),
+    ],
+)
+def test_what_cannot_be_drawn_is_explained(draw, cause):
+    with pytest.raises(InputError, match=cause):
+        draw()
