@@ -1,0 +1,136 @@
+"""Exact draws from the density exp(sum a_j |x_j|^2 + g_j x_j) on the sphere, in any dimension.
+
+The few coordinates that the density depends on are drawn by rejection from an angular central
+Gaussian, with the remaining squared length as one chi-squared variable. The rest is filled
+uniformly, so a draw costs little more than p normal variables.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from ..errors import InputError
+from .constants import axes_contour, saddle_distances
+
+_BATCH_VALUES = 2**16
+_LEAST_ACCEPTANCE = 1e-6
+# A tile is the unit of randomness: changing its size changes every seeded draw.
+_TILE_VALUES = 2**20
+
+
+class CoordinateSampler:
+    """Draws the first k of `p` real coordinates, which carry the terms `a` and `g` (k,).
+
+    Up to sign, the linear term weighs x by cosh(g.x), whose logarithm is concave in (g.x)^2. Its
+    tangent there bounds the density by a Bingham density, which the proposal bounds in turn.
+    """
+
+    def __init__(self, p: int, a: np.ndarray, g: np.ndarray) -> None:
+        k, target = a.size, axes_contour(p, a, g)
+        self._p, self._rest, self._g = p, p - k, g
+        self._tangent_at, self._slope = 0.0, 0.0
+        self._rotation = None
+        if g.any():
+            mean, covariance = target.means[:k], target.mean_covariance[:k, :k]
+            self._tangent_at = max(np.sqrt((g @ mean) ** 2 + g @ covariance @ g), 1e-8)
+            self._slope = np.tanh(self._tangent_at) / (2 * self._tangent_at)
+            a, self._rotation = np.linalg.eigh(np.diag(a) + self._slope * np.outer(g, g))
+            self._g = g @ self._rotation
+        m = np.ones(k)
+        if self._rest:
+            a, m = np.append(a, 0.0), np.append(m, self._rest)
+        self._d = saddle_distances(a, m)
+        log_bound = a.max() + self._d.min() - p / 2 - m @ np.log(2 * self._d / p) / 2
+        self.acceptance = float(np.exp(target.log_constant - log_bound - self._tangent(0.0)))
+        if not self.acceptance > _LEAST_ACCEPTANCE:
+            raise InputError(
+                f"Sampling this model would accept {self.acceptance:.0e} of the proposals, below "
+                f"the limit of {_LEAST_ACCEPTANCE:.0e}. Use smaller concentrations."
+            )
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates (n, k), and the length (n,) of the other p - k."""
+        batches, missing = [np.empty((self._d.size, 0))], n
+        while missing > 0:
+            wanted = int((missing + 2 * np.sqrt(missing)) / self.acceptance) + 1
+            batches.append(self._accepted(min(wanted, _BATCH_VALUES // self._d.size + 1), rng))
+            missing -= batches[-1].shape[1]
+        x = np.concatenate(batches, axis=1)[:, :n]
+        head = x[: self._g.size].T
+        if self._rotation is not None:
+            kept = rng.random(n) < expit(2 * head @ self._g)
+            head = np.where(kept, 1.0, -1.0)[:, None] * head @ self._rotation.T
+        return head, x[-1] if self._rest else np.zeros(n)
+
+    def _accepted(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Those of `count` proposals that are accepted, as unit columns."""
+        k = self._g.size
+        z = np.empty((self._d.size, count))
+        rng.standard_normal(out=z[:k])
+        if self._rest:
+            z[k] = np.sqrt(rng.chisquare(self._rest, count))
+        squares, scale = z * z, self._d**-0.5
+        lengths = np.sqrt(scale**2 @ squares)
+        # At v = 1 the ratio of the Bingham density to the proposal's is greatest.
+        v = squares.sum(axis=0) / (lengths**2 * (self._p / 2))
+        log_ratio = self._p / 2 * (1 - v + np.log(v))
+        if self._rotation is not None:
+            t = (self._g * scale[:k]) @ z[:k] / lengths
+            log_ratio += _log_cosh(t) - self._tangent(t)
+        accepted = np.flatnonzero(rng.standard_exponential(count) > -log_ratio)
+        return z[:, accepted] * scale[:, None] / lengths[accepted]
+
+    def _tangent(self, t: np.ndarray | float) -> np.ndarray:
+        at = self._tangent_at
+        return _log_cosh(at) + self._slope * (t - at) * (t + at)
+
+
+def _log_cosh(t: np.ndarray | float) -> np.ndarray:
+    return np.abs(t) + np.log1p(np.exp(-2 * np.abs(t))) - np.log(2)
+
+
+class SphereSampler:
+    """Draws unit rows from terms `a` and `g` (k,) on the orthonormal rows of `frame` (k, p).
+
+    A complex frame gives complex rows, and takes no linear term. Rows come in tiles that each have
+    their own stream, so any range of them can be drawn alone.
+    """
+
+    def __init__(self, frame: np.ndarray, a: np.ndarray, g: np.ndarray) -> None:
+        width = 2 if np.iscomplexobj(frame) else 1
+        self._frame = frame
+        self._coordinates = CoordinateSampler(
+            width * frame.shape[1], np.repeat(a, width), np.repeat(g, width)
+        )
+        self.tile_rows = max(1, _TILE_VALUES // (width * frame.shape[1]))
+
+    def rows(self, start: int, stop: int, n: int, entropy: int) -> np.ndarray:
+        """Rows `start` to `stop` of the sample of `n` that `entropy` determines."""
+        size = self.tile_rows
+        first, last = start // size * size, min(-(-stop // size) * size, n)
+        out = np.empty((last - first, self._frame.shape[1]), self._frame.dtype)
+        for row in range(first, last, size):
+            seed = np.random.SeedSequence(entropy, spawn_key=(row // size,))
+            self.fill(out[row - first :][:size], np.random.Generator(np.random.SFC64(seed)))
+        return out[start - first : stop - first]
+
+    def fill(self, out: np.ndarray, rng: np.random.Generator) -> None:
+        """Overwrite the rows of the contiguous array `out` with draws."""
+        frame, (k, p) = self._frame, self._frame.shape
+        real = out.view(float)
+        if k == 0:
+            rng.standard_normal(out=real)
+            real /= np.sqrt(np.vecdot(real, real))[:, None]
+            return
+        head, rest_length = self._coordinates.draw(len(out), rng)
+        head = np.ascontiguousarray(head).view(frame.dtype)
+        if k == p:
+            np.matmul(head, frame, out=out)
+            return
+        rng.standard_normal(out=real)
+        dual = frame.conj().T
+        if p < k + 32 or p < 2 * k:  # little of the noise is off the frame: Pythagoras would cancel
+            out -= out @ dual @ frame
+        along = out @ dual
+        scale = rest_length / np.sqrt(np.vecdot(real, real) - np.vecdot(along, along).real)
+        real *= scale[:, None]
+        out += np.dot(head - scale[:, None] * along, frame)
