@@ -3,6 +3,12 @@ from . import plot as plot
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
+from .io.exports import export as export
+from .io.exports.frames import to_pandas as to_pandas
+from .io.landmarks import read_landmarks as read_landmarks
+from .io.problems import FileError as FileError
+from .io.rays import radial_lengths as radial_lengths
+from .io.tables import read_table as read_table
 from .numerics.losses import Loss as Loss
 from .numerics.sphere import exp_map as exp_map
 from .numerics.sphere import from_dec_inc as from_dec_inc

@@ -1,0 +1,1 @@
+"""From the files people have to labelled arrays, and from results back to files."""

@@ -1,0 +1,1 @@
+"""Readers of binary files. Each gives `Samples`, and raises `Malformed`."""

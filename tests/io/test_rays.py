@@ -1,0 +1,88 @@
+import nibabel as nib
+import numpy as np
+import pytest
+import trimesh
+
+import dasksphere as dsp
+
+
+@pytest.fixture(scope="module")
+def cortex(dataset):
+    pial = dataset("fsaverage5_pial")
+    return [(pial[f"vertices_{side}"], pial[f"faces_{side}"]) for side in ("left", "right")]
+
+
+@pytest.mark.parametrize("crossing", ["farthest", "nearest"])
+def test_the_real_cortex(cortex, dataset, crossing):
+    expected = dataset("fsaverage5_rays_expected")
+    lengths = dsp.radial_lengths(
+        cortex, expected["origin"], expected["directions"], crossing=crossing
+    )
+    np.testing.assert_allclose(lengths, expected[crossing], rtol=1e-11)
+    assert lengths.isnull().sum() == 1
+
+
+def test_a_box_far_from_zero_has_its_exact_lengths():
+    half, centre = np.array([1, 2, 3]), np.array([1e6, -2e6, 5e5])
+    box = trimesh.creation.box(2 * half).apply_translation(centre)
+    lengths = dsp.radial_lengths(box, centre, 20_000)
+    directions = np.column_stack([lengths[axis] for axis in "xyz"])
+    assert (directions[:, 2] > 0).all()
+    np.testing.assert_allclose(lengths, 1 / (np.abs(directions) / half).max(axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("crossing", "radius"), [("farthest", 70), ("nearest", 30)])
+def test_rays_through_vertices_and_edges_do_not_slip_through(crossing, radius):
+    shells = [trimesh.creation.icosphere(4, size) for size in (30, 70)]
+    unit = trimesh.creation.icosphere(4)
+    aims = np.concatenate([unit.vertices, unit.vertices[unit.edges_unique].mean(axis=1)])
+    lengths = dsp.radial_lengths(shells, [0, 0, 0], aims, crossing=crossing)
+    np.testing.assert_allclose(lengths, radius * np.linalg.norm(aims, axis=1), rtol=1e-9)
+
+
+def test_the_rules_for_rays_that_miss():
+    lid = np.array([[-1, -1, 2], [3, -1, 2], [-1, 3, 2]]), np.array([[0, 1, 2]])
+    rays = [[0, 0, 5], [0, 0, -1], [1, 0, 0]]
+    np.testing.assert_array_equal(dsp.radial_lengths(lid, [0, 0, 0], rays), [2, np.nan, np.nan])
+    assert dsp.radial_lengths(lid, [0, 0, 0], rays, miss="neighbor").values.tolist() == [2, 2, 2]
+    with pytest.raises(dsp.InputError, match="2 of 3 rays miss"):
+        dsp.radial_lengths(lid, [0, 0, 0], rays, miss="error")
+    with pytest.raises(dsp.InputError, match="10 of 10 rays miss"):
+        dsp.radial_lengths(lid, [0, 0, 9], 10)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.ply", "a.obj", "a.off", "a.STL", "a.glb", "lh.pial", "a.surf.gii"]
+)
+def test_meshes_of_every_format(tmp_path, name):
+    box, path = trimesh.creation.box([2, 4, 6]), tmp_path / name
+    if name == "lh.pial":
+        nib.freesurfer.write_geometry(path, box.vertices, box.faces)
+    elif name.endswith(".gii"):
+        arrays = [(box.vertices.astype("f4"), "pointset"), (box.faces.astype("i4"), "triangle")]
+        nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(*a) for a in arrays]).to_filename(path)
+    else:
+        box.export(path, path.suffix[1:].lower())
+    np.testing.assert_allclose(dsp.radial_lengths(path, [0, 0, 0], np.eye(3)), [1, 2, 3])
+
+    path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(dsp.FileError, match=name):
+        dsp.radial_lengths(path, [0, 0, 0], 10)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"origin": [0, 0]}, "origin"),
+        ({"rays": 0}, "rays"),
+        ({"rays": 10**12}, "the most"),
+        ({"rays": [[0, 0, 0]]}, "nonzero"),
+        ({"crossing": "last"}, "farthest"),
+        ({"surface": (np.eye(3), np.array([[1, 2, 3]]))}, "from 0"),
+        ({"surface": 3}, "give a path"),
+    ],
+)
+def test_bad_arguments(change, message):
+    arguments = {"surface": trimesh.creation.box(), "origin": [0, 0, 0], "rays": 5}
+    with pytest.raises(dsp.InputError, match=message):
+        dsp.radial_lengths(**arguments | change)
