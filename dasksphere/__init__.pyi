@@ -1,5 +1,10 @@
 from . import datasets as datasets
 from . import plot as plot
+from .decomposition import Decomposition as Decomposition
+from .decomposition import decompose as decompose
+from .decomposition import gram as gram
+from .decomposition import plan as plan
+from .engine.planner import Plan as Plan
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
@@ -9,6 +14,10 @@ from .io.landmarks import read_landmarks as read_landmarks
 from .io.problems import FileError as FileError
 from .io.rays import radial_lengths as radial_lengths
 from .io.tables import read_table as read_table
+from .labels.cohort import Cohort as Cohort
+from .labels.cohort import open as open
+from .labels.result import Result as Result
+from .labels.result import load as load
 from .numerics.losses import Loss as Loss
 from .numerics.sphere import exp_map as exp_map
 from .numerics.sphere import from_dec_inc as from_dec_inc

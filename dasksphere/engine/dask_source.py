@@ -1,0 +1,141 @@
+"""A dask array as a source whose chunks are computed inside the tasks that use them.
+
+Left in the graph, a chunk that feeds two passes would stay in memory between them. So each chunk's
+own tasks travel with its reader, and only what many chunks share (data, futures, reductions) stays
+behind as a dependency.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask import core
+from dask.optimization import cull
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from dask.typing import Key
+
+from dasksphere.engine.grid import Grid, Index, Region
+from dasksphere.engine.lazy import Layer
+from dasksphere.engine.sources import Data, as_index, assemble
+from dasksphere.errors import InputError
+
+_MOST_REPEATS = 4  # a plain read that so few chunks share is repeated rather than kept
+
+
+class _Recipe(NamedTuple):
+    key: Key
+    tasks: dict[Key, Any]
+    shared: set[Key]
+
+
+class _Recipes:
+    """Hides the recipes' tasks from the scheduler."""
+
+    def __init__(self, grid: Grid, dtype: np.dtype, recipes: dict[Index, _Recipe]) -> None:
+        self.grid, self.dtype, self.recipes = grid, dtype, recipes
+        self.shared = list({key: None for recipe in recipes.values() for key in recipe.shared})
+
+
+class _ChunkReader:
+    def __init__(self, book: _Recipes, shared: Sequence[Any]) -> None:
+        self._book, self._shared = book, dict(zip(book.shared, shared, strict=True))
+
+    def __call__(self, region: Region) -> np.ndarray:
+        return assemble(region, self._book.grid, self._book.dtype, self._chunk)
+
+    def _chunk(self, index: Index) -> np.ndarray:
+        key, tasks, shared = self._book.recipes[index]
+        given = {name: DataNode(name, self._shared[name]) for name in shared}
+        return dense_values(core.get(tasks | given, [key])[0] if tasks else self._shared[key])
+
+
+def dense_values(values: Any) -> np.ndarray:
+    """A NumPy array, in which the masked entries of a masked array are NaN."""
+    if np.ma.is_masked(values):
+        return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    return np.asarray(values)
+
+
+class DaskSource(Data):
+    """Any dask array."""
+
+    def __init__(self, array: da.Array) -> None:
+        if np.isnan(array.shape).any():
+            raise InputError(
+                "The dask array's chunk sizes are unknown; call compute_chunk_sizes()."
+            )
+        if any(0 in sizes for sizes in array.chunks):
+            array = array.rechunk(tuple(tuple(filter(None, sizes)) for sizes in array.chunks))
+        self._array, self.chunks = array, Grid.of(array.chunks)
+        masked = isinstance(array._meta, np.ma.MaskedArray)
+        self.dtype = np.result_type(array.dtype, np.float32) if masked else array.dtype
+
+    def __dask_tokenize__(self) -> object:
+        return self._array.name
+
+    def take(self, axis: int, positions: np.ndarray) -> "DaskSource":
+        return DaskSource(self._array[(*(slice(None),) * axis, as_index(positions))])
+
+    def transpose(self, order: Sequence[int]) -> "DaskSource":
+        return self if list(order) == sorted(order) else DaskSource(self._array.transpose(order))
+
+    def as_array(self) -> da.Array:
+        return self._array
+
+    def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
+        recipes, shared_graph = self._divided_graph
+        layer.borrow(shared_graph)
+        readers = []
+        for regions in tasks:
+            needed = {i: recipes[i] for region in regions for i, _ in self.chunks.overlaps(region)}
+            book = _Recipes(self.chunks, self.dtype, needed)
+            readers.append(Task(None, _ChunkReader, book, List(*map(TaskRef, book.shared))))
+        return readers
+
+    @cached_property
+    def _divided_graph(self) -> tuple[dict[Index, _Recipe], dict[Key, Any]]:
+        keys: dict[Index, Any] = {
+            i: (self._array.name, *i) for i in np.ndindex(*self.chunks.counts)
+        }
+        graph, needs = cull(dict(self._array.__dask_graph__()), list(keys.values()))
+        # A lone chunk is whole in memory anyway, and may share its tasks with other results.
+        users = _private_users(graph, needs, keys) if len(keys) > 1 else {}
+        recipes = {index: _Recipe(key, {}, {key} - users.keys()) for index, key in keys.items()}
+        for key, indices in users.items():
+            for index in indices:
+                recipes[index].tasks[key] = graph[key]
+                recipes[index].shared.update(need for need in needs[key] if need not in users)
+        shared = {key for recipe in recipes.values() for key in recipe.shared}
+        return recipes, cull(graph, list(shared))[0]
+
+
+def _private_users(
+    graph: Mapping[Key, Any], needs: Mapping[Key, Sequence[Key]], keys: Mapping[Index, Key]
+) -> dict[Key, set[Index]]:
+    """The tasks to run inside readers, each with the chunks that need it."""
+    # A future depends on its own key.
+    order = core.toposort(graph, {key: set(needs[key]) - {key} for key in graph})
+    work = {key for key in order if _is_work(graph[key], key)}
+    plain: set[Key] = set()  # chains from a single read, with no reduction in them
+    for key in order:
+        inputs = work.intersection(needs[key])
+        if len(inputs) <= 1 and inputs <= plain:
+            plain.add(key)
+    users: dict[Key, set[Index]] = defaultdict(set, {key: {index} for index, key in keys.items()})
+    private = {}
+    for key in reversed(order):
+        if key in work and 0 < len(users[key]) <= (_MOST_REPEATS if key in plain else 1):
+            private[key] = users[key]
+            for need in needs[key]:
+                users[need] |= users[key]
+    return private
+
+
+def _is_work(node: Any, key: Key) -> bool:
+    """Whether a graph's entry computes something, unlike data or a future."""
+    if isinstance(node, GraphNode):
+        return not isinstance(node, DataNode) and key not in node.dependencies
+    return core.istask(node) or (isinstance(node, tuple | str) and node != key)

@@ -1,0 +1,217 @@
+"""What each pass does with its blocks. A kernel writes only to arrays that it allocated."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dasksphere.engine.blocks import CACHED_ELEMENTS, Block, Frame, Positions
+from dasksphere.engine.passes import combine
+from dasksphere.numerics.panels import Panel, PlainPanel, Summariser, Summary, squared_lengths
+from dasksphere.numerics.spectra import Question, Reread, reference_vector
+
+PRODUCT_ELEMENTS = 2**20  # a tile for A A*: each one also costs a sweep over the sum
+PRODUCT_THICKNESS = 2048
+_FUNCTION_ELEMENTS = 4 * CACHED_ELEMENTS  # a tile for a function that has overheads of its own
+
+
+def _tiles(blocks: Iterable[Block], axis: int, elements: int, least: int) -> Iterator[Block]:
+    for block in blocks:
+        yield from block.tiles(axis, elements, least)
+
+
+def product_tiles(blocks: Iterable[Block], axis: int) -> Iterator[Block]:
+    return _tiles(blocks, axis, PRODUCT_ELEMENTS, PRODUCT_THICKNESS)
+
+
+def _within(positions: Positions, band: slice) -> Positions:
+    if isinstance(positions, slice):
+        return slice(positions.start - band.start, positions.stop - band.start)
+    return positions - band.start
+
+
+def checked_panel(tile: Block, single: bool) -> tuple[Panel, np.ndarray]:
+    """A tile's panel and the squared lengths of its rows."""
+    panel = tile.panel(single)
+    squares = panel.squared_lengths()
+    tile.require_finite(squares)
+    return panel, squares
+
+
+def row_factors(tile: Block, squares: np.ndarray, roots: np.ndarray, unit: bool) -> np.ndarray:
+    """What turns a tile of whole rows into rows of A: the weights' roots, over the lengths."""
+    return roots / tile.frame.lengths(squares, tile.rows.start) if unit else roots
+
+
+def root_shares(question: Question, n: int, rows: slice) -> np.ndarray:
+    if question.shares is None:
+        return np.full(rows.stop - rows.start, n**-0.5)
+    return np.sqrt(question.shares[rows])
+
+
+def gram(
+    blocks: Iterable[Block], request: Reread | None, *, n: int, dtype: np.dtype, single: bool
+) -> Summary | None:
+    """The summary of X, from blocks of whole columns."""
+    if request is None:
+        return None
+    summariser = Summariser(n, dtype)
+    for tile in product_tiles(blocks, 1):
+        panel, _ = checked_panel(tile, single)
+        if request.basis is not None:
+            panel = PlainPanel(request.basis @ tile.dense())
+        summariser.add(panel, reference_vector(tile.column_numbers()))
+    return summariser.summary()
+
+
+def scatter(
+    blocks: Iterable[Block],
+    request: Reread | None,
+    question: Question,
+    *,
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    single: bool,
+) -> Summary | None:
+    """The summary of the scaled and weighted X transposed, from blocks of whole rows."""
+    if request is None:
+        return None
+    n, p = shape
+    summariser = Summariser(p, dtype)
+    for tile in product_tiles(blocks, 0):
+        panel, squares = checked_panel(tile, single)
+        roots = root_shares(question, n, tile.rows)
+        panel = panel.scaled(row_factors(tile, squares, roots, question.unit)).T
+        if isinstance(panel, PlainPanel) and request.origin is not None:
+            panel = PlainPanel(panel.values - np.outer(request.origin, roots))
+        if request.basis is not None:
+            panel = PlainPanel(request.basis @ panel.values)  # type: ignore[union-attr]
+        summariser.add(panel, roots)
+    return summariser.summary()
+
+
+def inner(
+    blocks: Iterable[Block], vectors: np.ndarray, *, band: slice, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """X V* and the squared lengths, for a band of rows."""
+    products = np.zeros((band.stop - band.start, len(vectors)), dtype)
+    squares = np.zeros(len(products))
+    for block in blocks:
+        for tile in block.cached_tiles():
+            values, rows = tile.dense(), _within(tile.rows, band)
+            squares[rows] += squared_lengths(values)
+            tile.require_finite(squares[rows])
+            products[rows] += values @ vectors[:, tile.columns].conj().T
+    return products, squares
+
+
+def finish_inner(
+    sums: tuple[np.ndarray, np.ndarray], band: slice, *, frame: Frame, unit: bool
+) -> np.ndarray:
+    products, squares = sums
+    return products / frame.lengths(squares, band.start)[:, None] if unit else products
+
+
+def finish_both(
+    sums: tuple[np.ndarray, np.ndarray], band: slice, *, frame: Frame, unit: bool
+) -> np.ndarray:
+    return np.column_stack(sums)
+
+
+def finish_lengths(
+    sums: tuple[np.ndarray, np.ndarray], band: slice, *, frame: Frame, unit: bool
+) -> np.ndarray:
+    return frame.lengths(sums[1], band.start) if unit else np.sqrt(sums[1])
+
+
+def lift(
+    blocks: Iterable[Block], weights: np.ndarray, *, band: slice, dtype: np.dtype
+) -> np.ndarray:
+    """W X for a band of columns, with no scaling."""
+    sums = np.zeros((len(weights), band.stop - band.start), dtype)
+    for block in blocks:
+        for tile in block.cached_tiles():
+            part = weights[:, tile.rows] @ tile.dense()
+            tile.require_finite(part)
+            sums[:, _within(tile.columns, band)] += part
+    return sums
+
+
+def gaps(blocks: Iterable[Block], *, axis: int, band: slice) -> np.ndarray:
+    counts = np.zeros(band.stop - band.start, int)
+    for block in blocks:
+        where = _within(block.columns if axis else block.rows, band)
+        counts[where] += (~np.isfinite(block.values)).sum(axis=1 - axis)
+    return counts
+
+
+def unchanged(values: np.ndarray, band: slice) -> np.ndarray:
+    return values
+
+
+class RowFunction:
+    """A function of whole rows, with the first `sliced` of its arguments given per sample."""
+
+    def __init__(self, function: Callable[..., Any], sliced: int, unit: bool, raw: bool) -> None:
+        self.function, self.sliced, self.unit, self.raw = function, sliced, unit, raw
+        self.__name__ = getattr(function, "__name__", "rows")
+
+    def results(
+        self, blocks: Iterable[Block], args: tuple[Any, ...]
+    ) -> Iterator[tuple[slice, Any]]:
+        for tile in _tiles(blocks, 0, _FUNCTION_ELEMENTS, 8):
+            own = (None if arg is None else arg[tile.rows] for arg in args[: self.sliced])
+            yield tile.rows, self.function(self._rows(tile), *own, *args[self.sliced :])
+
+    def _rows(self, tile: Block) -> np.ndarray:
+        if self.raw:
+            return tile.weighted()
+        values = tile.dense()
+        squares = squared_lengths(values)
+        tile.require_finite(squares)
+        if not self.unit:
+            return values
+        return values * (1 / tile.frame.lengths(squares, tile.rows.start))[:, None]
+
+
+class ColumnFunction:
+    """A function of whole columns, whose rows are first divided by `lengths` if there are any."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.__name__ = getattr(function, "__name__", "columns")
+
+    def results(
+        self, blocks: Iterable[Block], args: tuple[Any, ...]
+    ) -> Iterator[tuple[Positions, Any]]:
+        lengths, *shared = args
+        for tile in _tiles(blocks, 1, _FUNCTION_ELEMENTS, 8):
+            values = tile.dense()
+            tile.require_finite(values)
+            scaled = values if lengths is None else values / lengths[:, None]
+            yield tile.columns, self.function(scaled, *shared)
+
+
+def reduce_tiles(
+    function: RowFunction | ColumnFunction, reduce: np.ufunc, blocks: Iterable[Block], *args: Any
+) -> Any:
+    total = None
+    for _, result in function.results(blocks, args):
+        total = combine(reduce, total, result)
+    return total
+
+
+def map_tiles(
+    function: RowFunction | ColumnFunction,
+    shape: tuple[int, ...],
+    dtype: Any,
+    blocks: Iterable[Block],
+    *args: Any,
+    band: slice,
+) -> np.ndarray:
+    size, by_rows = band.stop - band.start, isinstance(function, RowFunction)
+    out = np.zeros((size, *shape) if by_rows else (*shape, size), dtype)
+    for positions, result in function.results(blocks, args):
+        where = _within(positions, band)
+        out[(where, ...) if by_rows else (..., where)] = result
+    return out

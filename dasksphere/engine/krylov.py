@@ -1,0 +1,240 @@
+"""The block Krylov route: leading components with no n by n or p by p matrix.
+
+With A the scaled, centred and weighted samples, each pass multiplies a block of vectors by A* and
+then by A. The vectors lie along whichever side the data's blocks span.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksphere.engine import kernels
+from dasksphere.engine.blocks import Block, Positions
+from dasksphere.engine.checkpoint import Checkpoint
+from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.locations import PathLike
+from dasksphere.engine.operator import Operator
+from dasksphere.engine.planner import krylov_shape
+from dasksphere.errors import ConvergenceError
+from dasksphere.numerics import spectra
+from dasksphere.numerics.lanczos import Lanczos, Ritz
+from dasksphere.numerics.spectra import EPS, Components, Question
+
+_SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float32 is given up
+
+
+class Sums(NamedTuple):
+    """What a pass finds of M, the data with the spanned side as its rows."""
+
+    images: Sequence[tuple[Positions, np.ndarray]]  # M* V, piece by piece
+    products: np.ndarray  # M M* V
+    squares: np.ndarray  # of M's rows, or their sum
+
+
+def _multiply_columns(blocks: Iterable[Block], vectors: np.ndarray, *, single: bool) -> Sums:
+    images, products, squares = [], np.zeros_like(vectors), np.zeros(len(vectors))
+    conjugate = vectors.conj()
+    for tile in kernels.product_tiles(blocks, 1):
+        panel, tile_squares = kernels.checked_panel(tile, single)
+        image = panel.T.times(conjugate).conj()
+        products += panel.times(image)
+        squares += tile_squares
+        images.append((tile.columns, image))
+    return Sums(images, products, squares)
+
+
+def _multiply_rows(
+    blocks: Iterable[Block],
+    vectors: np.ndarray,
+    offset: np.ndarray,
+    question: Question,
+    *,
+    n: int,
+    single: bool,
+) -> Sums:
+    """The products get one more column, the mean, rounded as they are so that it cancels."""
+    images, squares = [], np.zeros(())
+    products = np.zeros((len(vectors), len(offset) + 1), vectors.dtype)
+    conjugate = vectors.conj()
+    for tile in kernels.product_tiles(blocks, 0):
+        panel, tile_squares = kernels.checked_panel(tile, single)
+        roots = kernels.root_shares(question, n, tile.rows)
+        factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
+        image = panel.times(conjugate).conj() * factors[:, None] - np.outer(roots, offset)
+        products += panel.T.times(np.column_stack([image, roots]) * factors[:, None])
+        squares += tile_squares @ factors**2
+        images.append((tile.rows, image))
+    return Sums(images, products, squares)
+
+
+def _joined(pieces: Sequence[tuple[Positions, np.ndarray]], size: int) -> np.ndarray:
+    images = np.empty((pieces[0][1].shape[1], size), pieces[0][1].dtype)
+    for positions, piece in pieces:
+        images[:, positions] = piece.T
+    return images
+
+
+class Product(NamedTuple):
+    """Vectors are rows."""
+
+    images: np.ndarray  # A* V
+    products: np.ndarray  # A A* V
+    mean: np.ndarray
+    magnitude: float  # the trace of A A* before centring
+
+
+class _SampleSide:
+    """Vectors of length n. The first product also finds the samples' lengths."""
+
+    def __init__(self, op: Operator, question: Question, spanning: bool) -> None:
+        self.op, self.question, self.spanning = op, question, spanning
+        self.size, self.other = op.n, op.p
+        self.known = np.ones(op.n)  # the lengths by which to divide
+
+    def multiply(self, vectors: np.ndarray, single: bool) -> Product:
+        shares, roots = self.op.shares, np.sqrt(self.op.shares)
+        weights = vectors * roots
+        if self.question.center:
+            weights -= weights.sum(axis=1, keepdims=True) * shares
+        images, products, squares = self._sums(np.vstack([weights, shares]) / self.known, single)
+        if self.op.unit:
+            self.known = self.op.matrix.frame.lengths(squares)
+        products = products[:-1] / self.known
+        if self.question.center:
+            products -= (products @ shares)[:, None]
+        magnitude = 1.0 if self.op.unit else float(shares @ squares)
+        return Product(images[:-1], products * roots, images[-1].conj(), magnitude)
+
+    def _sums(self, weights: np.ndarray, single: bool) -> tuple[np.ndarray, ...]:
+        matrix = self.op.matrix
+        if not self.spanning:
+            images = evaluate(self.op.lift(weights.conj()))[0]
+            (sums,) = evaluate(self.op.inner_and_squares(images))
+            return images.conj(), sums[:, :-1].T, sums[:, -1].real
+        kernel = partial(_multiply_columns, single=single)
+        columns = np.ascontiguousarray(weights.T)
+        (sums,) = evaluate(
+            matrix.total(matrix.layout.columns, kernel, columns, sum_bytes=weights.nbytes)
+        )
+        return _joined(sums.images, self.other), sums.products.T, sums.squares
+
+    def split(
+        self, vectors: np.ndarray, images: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The eigenvectors, and the scores times the roots of the shares."""
+        return images.conj() / np.where(sizes > 0, sizes, np.inf), vectors * sizes
+
+
+class _FeatureSide:
+    """Vectors of length p. The first product also finds the mean."""
+
+    def __init__(self, op: Operator, question: Question) -> None:
+        self.op, self.question = op, question
+        self.size, self.other = op.p, op.n
+        self.known = np.zeros(op.p, op.dtype)  # subtracted within each block, to avoid cancellation
+
+    def multiply(self, vectors: np.ndarray, single: bool) -> Product:
+        matrix, kernel = self.op.matrix, partial(_multiply_rows, n=self.op.n, single=single)
+        arguments = np.ascontiguousarray(vectors.T), vectors @ self.known.conj(), self.question
+        (sums,) = evaluate(
+            matrix.total(matrix.layout.rows, kernel, *arguments, sum_bytes=vectors.nbytes)
+        )
+        images, products = _joined(sums.images, self.other), sums.products.T[:-1]
+        mean = sums.products[:, -1].copy()
+        if self.question.center:
+            roots = np.sqrt(self.op.shares)
+            left_over = images @ roots
+            images -= np.outer(left_over, roots)
+            products = products - np.outer(left_over, mean)
+            self.known = mean
+        return Product(images, products, mean, float(sums.squares))
+
+    def split(
+        self, vectors: np.ndarray, images: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        return vectors, images.conj()
+
+
+def components(
+    op: Operator, k: int, center: bool, tol: float, most_passes: int, checkpoint: PathLike | None
+) -> Components:
+    """Iterate until each residual |H v - value v| is within `tol` of its eigenvalue."""
+    op, question = op.persist(), op.question(center)
+    name, width, capacity = krylov_shape(op, k)
+    side = (
+        _FeatureSide(op, question)
+        if name == "rows"
+        else _SampleSide(op, question, name == "columns")
+    )
+    saved = Checkpoint(
+        checkpoint, op, components=k, center=center, tol=tol, vector_length=side.size
+    )
+    if (state := saved.restored) is None:
+        single, graded = op.single(tol), False
+        start = np.random.default_rng(0).standard_normal((width, side.size)).astype(op.dtype)
+        lanczos = Lanczos.start(side.multiply(start, single).products, side.other, capacity)
+    else:
+        single, graded, side.known = bool(state["single"]), bool(state["graded"]), state["known"]
+        lanczos = Lanczos.resume(state, capacity)
+    for _ in range(most_passes - 1):
+        saved.save({**lanczos.state(), "single": single, "graded": graded, "known": side.known})
+        images, products, mean, magnitude = side.multiply(lanczos.block, single)
+        floor = spectra.rank_floor(min(op.n, op.p), magnitude)
+        ritz = lanczos.step(images, products, floor)
+        del images, products
+        residuals = _relative_residuals(ritz, k, magnitude, floor)
+        found = partial(_components, side, lanczos, ritz, mean, magnitude, residuals)
+        if not graded and _lost_in_rounding(ritz.values[:k], magnitude, single, center, tol):
+            # Products of the Ritz vectors are each rounded in proportion to their own size.
+            single, graded = False, True
+            lanczos.restart(ritz, width)
+        elif residuals.max() <= tol:
+            return found()
+    raise ConvergenceError(
+        f"After {most_passes} passes the largest residual is {residuals.max():.1e}, "
+        f"not tol={tol:g}: the eigenvalues lie close together. "
+        "Ask for fewer components, or raise dasksphere.memory.",
+        found() if lanczos.size else None,
+    )
+
+
+def _relative_residuals(ritz: Ritz, k: int, magnitude: float, floor: float) -> np.ndarray:
+    """Less the rounding that a float64 SVD has too."""
+    values = np.maximum(ritz.values[:k], floor)
+    rounding = 16 * EPS * np.sqrt(magnitude * values)
+    return np.maximum(ritz.residuals[:k] - rounding, 0) / np.where(values > 0, values, 1.0)
+
+
+def _lost_in_rounding(
+    values: np.ndarray, magnitude: float, single: bool, center: bool, tol: float
+) -> bool:
+    """Whether products of mixed vectors, rounded to the largest's size, hide the smallest."""
+    largest_rounded = values[0 if center else min(1, len(values) - 1)]
+    too_wide = single and largest_rounded > _SINGLE_SPREAD * tol * values[-1]
+    return bool(too_wide or EPS * magnitude > tol * values[-1])
+
+
+def _components(
+    side: _SampleSide | _FeatureSide,
+    lanczos: Lanczos,
+    ritz: Ritz,
+    mean: np.ndarray,
+    magnitude: float,
+    residuals: np.ndarray,
+) -> Components:
+    op, center, k = side.op, side.question.center, len(residuals)
+    values = ritz.values[:k]
+    vectors, scores = side.split(*lanczos.vectors(ritz, k), np.sqrt(values)[:, None])
+    mean_score = None if center else np.vdot(vectors[0], mean)
+    along = vectors @ spectra.reference_vector(np.arange(op.p))
+    turn = spectra.orientation(along, values, mean_score)
+    # The trace cancels where the mode holds nearly all; the Ritz values bound it from below.
+    total = max(magnitude - center * np.vdot(mean, mean).real, ritz.values.sum())
+    rest = max(total - values[0], ritz.values[1:].sum())
+    # A sample of little or no weight leaves no trace here of its scores, so they take a read.
+    plain_scores = scores.T * (turn.conj() * op.n**0.5) if op.weights is None else None
+    return Components(
+        values, total, rest, np.vstack([vectors * turn[:, None], mean]), plain_scores, residuals
+    )

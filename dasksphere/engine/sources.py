@@ -1,0 +1,126 @@
+"""Where the numbers come from. Tasks read for themselves, so no pass keeps another's chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+
+from dasksphere.engine.grid import Grid, Index, Region, extent, relative
+from dasksphere.engine.lazy import Array, Layer
+
+Reader = Callable[[Region], np.ndarray]
+
+
+class Source(ABC):
+    """An array with the samples on its first axis."""
+
+    chunks: Grid  # what is cheap to read alone
+    dtype: np.dtype
+    lazy = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.chunks.shape
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of the largest piece that has to be decoded whole."""
+        return prod(self.chunks.sides) * self.dtype.itemsize
+
+    @abstractmethod
+    def __dask_tokenize__(self) -> object: ...
+
+    @abstractmethod
+    def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
+        """For each task, the argument that arrives as a `Reader` of that task's regions."""
+
+
+class Data(Source):
+    """A source as the user gave it, which can also be selected from."""
+
+    @abstractmethod
+    def take(self, axis: int, positions: np.ndarray) -> "Data": ...
+
+    @abstractmethod
+    def transpose(self, order: Sequence[int]) -> "Data": ...
+
+    @abstractmethod
+    def as_array(self) -> Array: ...
+
+
+def as_index(positions: np.ndarray) -> slice | np.ndarray:
+    """A slice where the positions are consecutive, since that selects without copying."""
+    consecutive = (np.diff(positions) == 1).all()
+    return slice(int(positions[0]), int(positions[-1]) + 1) if consecutive else positions
+
+
+class ArraySource(Data):
+    """A NumPy array."""
+
+    lazy = False
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.chunks, self.dtype = values, Grid.whole(values.shape), values.dtype
+
+    @property
+    def chunk_bytes(self) -> int:
+        return 0
+
+    @cached_property
+    def _token(self) -> str:
+        return tokenize(self.values)
+
+    def __dask_tokenize__(self) -> object:
+        return self._token
+
+    def __call__(self, region: Region) -> np.ndarray:
+        return self.values[region]
+
+    def take(self, axis: int, positions: np.ndarray) -> "ArraySource":
+        return ArraySource(self.values[(*(slice(None),) * axis, as_index(positions))])
+
+    def transpose(self, order: Sequence[int]) -> "ArraySource":
+        return ArraySource(self.values.transpose(order))
+
+    def as_array(self) -> np.ndarray:
+        return self.values
+
+    def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
+        return [layer.argument(self)] * len(tasks)
+
+
+def assemble(
+    region: Region, grid: Grid, dtype: np.dtype, cell: Callable[[Index], np.ndarray | None]
+) -> np.ndarray:
+    """`region` out of the cells of `grid`: a view where one cell holds it all."""
+    overlaps = list(grid.overlaps(region))
+    out = np.empty(extent(region), dtype) if len(overlaps) > 1 else None
+    for index, part in overlaps:
+        values = cell(index)
+        if values is None:  # wholly masked, and so never looked at
+            continue
+        values = values[relative(part, grid.region(index))]
+        if out is None:
+            return values
+        out[relative(part, region)] = values
+    assert out is not None
+    return out
+
+
+class Mosaic:
+    """A `Reader` of cells that are held in memory."""
+
+    def __init__(self, grid: Grid, dtype: np.dtype, *held: Mapping[Index, np.ndarray]) -> None:
+        self._grid, self._dtype = grid, dtype
+        self._cells = {index: values for cells in held for index, values in cells.items()}
+
+    def __call__(self, region: Region) -> np.ndarray:
+        return assemble(region, self._grid, self._dtype, self._cells.get)

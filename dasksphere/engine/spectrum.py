@@ -1,0 +1,114 @@
+"""The leading eigenvalues and eigenvectors of sum w x x*, by whichever route the planner picks."""
+
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dasksphere.engine import krylov, planner
+from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.engine.locations import PathLike
+from dasksphere.engine.operator import Operator
+from dasksphere.errors import ConvergenceError, InputError, require_count
+from dasksphere.numerics import gram, scatter
+from dasksphere.numerics.panels import fits_single
+from dasksphere.numerics.spectra import DOUBLE_TOL
+
+MOST_PASSES = 300
+
+
+class Spectrum(NamedTuple):
+    """Components past the numerical rank are zero throughout."""
+
+    route: str
+    values: Array  # (k,), falling
+    total: Array  # (), the sum of all eigenvalues
+    rest: Array  # (), the sum of all but the first, free of cancellation
+    vectors: Array  # (k, p), orthonormal rows
+    scores: Array  # (n, k)
+    mean: Array  # (p,), the weighted mean of the rows
+    residuals: Array | None  # (k,), relative; from the Krylov route
+
+
+def require_request(op: Operator, n_components: Any, tol: float) -> int:
+    k = require_count("n_components", n_components)
+    if k > min(op.n, op.p):
+        raise InputError(
+            f"n_components={k} is too many for {op.n} samples of {op.p} features; "
+            f"ask for at most {min(op.n, op.p)}."
+        )
+    if not 1e-14 <= tol < 1:
+        raise InputError(f"tol must lie between 1e-14 and 1, not {tol!r}.")
+    return k
+
+
+def spectrum(
+    op: Operator,
+    n_components: int,
+    *,
+    center: bool = False,
+    method: str = "auto",
+    tol: float = 1e-6,
+    checkpoint: PathLike | None = None,
+) -> Spectrum:
+    """Lazy if `op` is, except by the Krylov route, which runs at once."""
+    k = require_request(op, n_components, tol)
+    route = planner.choose(op, k, method, tol).route
+    if route != "krylov":
+        return _direct(op, route, k, center, tol)
+    # Iterate only for as long as a direct route would have taken, and then take it.
+    direct = planner.direct_cost(op, "gram" if op.wide else "scatter", k, tol)
+    one_pass = planner.krylov_cost(op, k, tol).seconds / planner.KRYLOV_PASSES
+    fallback = method == "auto" and planner.fits(op, direct)
+    passes = (
+        max(ceil(direct.seconds / one_pass), 2 * planner.KRYLOV_PASSES) if fallback else MOST_PASSES
+    )
+    try:
+        found = krylov.components(op, k, center, tol, min(passes, MOST_PASSES), checkpoint)
+    except ConvergenceError:
+        if not fallback:
+            raise
+        return _direct(op, direct.route, k, center, tol)
+    return _labelled(op, route, found, k, center, found.scores, found.residuals)
+
+
+def _direct(op: Operator, route: str, k: int, center: bool, tol: float) -> Spectrum:
+    question = op.question(center)
+    solver: Any = gram if route == "gram" else scatter
+    summary = op.gram_summary(tol) if route == "gram" else op.scatter_summary(tol)
+    basis = defer(solver.eigenbasis, summary, question)
+    target = tol if fits_single(op.matrix.source.dtype) else min(tol, DOUBLE_TOL)
+    request = defer(solver.reread, summary, basis, question, k, target)
+    # Its tasks read nothing unless `request` turns out to ask for it.
+    reread = op.gram_pass if route == "gram" else op.scatter_pass
+    again = None if request is None else reread(request)
+    found = defer(solver.components, summary, basis, request, again, question, k)
+    scores = as_array(found, (op.n, k), op.dtype, "scores") if route == "gram" else None
+    return _labelled(op, route, found, k, center, scores, None)
+
+
+def _labelled(
+    op: Operator,
+    route: str,
+    found: Any,
+    k: int,
+    center: bool,
+    scores: Array | None,
+    residuals: np.ndarray | None,
+) -> Spectrum:
+    if route == "gram":
+        vectors = op.lift(as_array(found, (k + 1, op.n), op.dtype, "vectors"))
+    else:
+        vectors = as_array(found, (k + 1, op.p), op.dtype, "vectors")
+    vectors, mean = vectors[:k], vectors[k]
+    if scores is None:
+        scores = project(op, vectors, mean if center else None)
+    values = as_array(found, (k,), float, "values")
+    total, rest = (as_array(found, field=name) for name in ("total", "rest"))
+    return Spectrum(route, values, total, rest, vectors, scores, mean, residuals)
+
+
+def project(op: Operator, vectors: Array, origin: Array | None) -> Array:
+    """(n, k): v* (x - origin) for every sample x and each row v of `vectors`."""
+    scores = op.inner(vectors)
+    return scores if origin is None else scores - (vectors.conj() * origin).sum(axis=1)

@@ -1,0 +1,220 @@
+"""A zarr array as a source, read so that damage is an error rather than a fill value."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import zarr
+from dask.base import tokenize
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.buffer import cpu, default_buffer_prototype
+from zarr.storage import WrapperStore
+
+from dasksphere.engine.grid import Grid, Region, extent, relative
+from dasksphere.engine.lazy import Layer
+from dasksphere.engine.locations import Location
+from dasksphere.engine.sources import Data, as_index
+from dasksphere.errors import StoreError
+
+READ_BYTES = 2**25  # zarr decodes many chunks at once, so larger reads go in pieces
+_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_MOST_LISTED = 2000  # files; listing more would delay the first graph
+
+
+class StrictStore(WrapperStore[Store]):
+    """Refuses to let zarr put the fill value in place of a chunk that it cannot get."""
+
+    def __init__(self, store: Store, name: str = "the store", sparse: bool = False) -> None:
+        super().__init__(store)
+        self._name, self._sparse = name, sparse
+
+    def _with_store(self, store: Store) -> Self:
+        return type(self)(store, self._name, self._sparse)
+
+    def __repr__(self) -> str:
+        return self._name
+
+    __str__ = __repr__
+
+    @property
+    def _supports_sync_io(self) -> bool:
+        return False  # zarr's synchronous path would go round `get`
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        value = await self._store.get(key, prototype, byte_range)
+        if key.rpartition("/")[2] in _METADATA:
+            return value
+        if value is None:
+            await self._explain_absence(key)
+            return None
+        wanted = (
+            byte_range.end - byte_range.start if isinstance(byte_range, RangeByteRequest) else 1
+        )
+        if len(value) < wanted:
+            raise StoreError(f"Chunk {key} of {self._name} is truncated. Write it again.")
+        return value
+
+    def get_ranges(self, *args: Any, **kwargs: Any) -> Any:
+        """As the base class does it, through `get`; the wrapper's version goes round it."""
+        return Store.get_ranges(self, *args, **kwargs)  # type: ignore[attr-defined, unused-ignore]
+
+    async def _explain_absence(self, key: str) -> None:
+        if not any([await self._store.exists(name) for name in _METADATA]):
+            raise StoreError(
+                f"This process cannot see {self._name}. Every worker must reach the store at the "
+                "same path or URL: put it on a shared file system or in a bucket."
+            )
+        if not self._sparse:
+            raise missing_chunk(key, self._name)
+
+
+def missing_chunk(key: object, name: str) -> StoreError:
+    return StoreError(
+        f"Chunk {key} of {name} is missing. If the store leaves out chunks that hold only its fill "
+        "value, open it with missing_chunks='fill'."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ZarrSource(Data):
+    """A selection from a zarr array that was opened on a `StrictStore`."""
+
+    array: zarr.Array = field(repr=False)
+    name: str
+    location: Location | None = field(repr=False)
+    sparse: bool
+    decode: Callable[[np.ndarray], np.ndarray] | None  # unpacks scaled or masked values
+    axes: tuple[int, ...]  # the stored axis of each of ours
+    picks: tuple[np.ndarray | None, ...] = field(repr=False)  # positions on each of ours, or all
+
+    def take(self, axis: int, positions: np.ndarray) -> Self:
+        before = self.picks[axis]
+        picked = positions if before is None else before[positions]
+        return replace(self, picks=(*self.picks[:axis], picked, *self.picks[axis + 1 :]))
+
+    def transpose(self, order: Sequence[int]) -> Self:
+        axes, picks = (tuple(each[i] for i in order) for each in (self.axes, self.picks))
+        return replace(self, axes=axes, picks=picks)  # type: ignore[arg-type]
+
+    @cached_property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        stored = np.empty((0,) * self.array.ndim, self.array.dtype.newbyteorder("="))
+        return (stored if self.decode is None else self.decode(stored)).dtype
+
+    @cached_property
+    def chunks(self) -> Grid:  # type: ignore[override]
+        return Grid(tuple(map(self._edges, self.axes, self.picks)))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return prod(self.array.chunks) * self.array.dtype.itemsize
+
+    def _edges(self, axis: int, picked: np.ndarray | None) -> tuple[int, ...]:
+        step, size = self.array.chunks[axis], self.array.shape[axis]
+        if picked is None:
+            return (*range(0, size, step), size)
+        chunk = picked // step
+        starts = np.flatnonzero(np.diff(chunk)) + 1
+        # In shuffled order no part of the axis can be read without most of its chunks.
+        shuffled = len(starts) >= 2 * len(np.unique(chunk))
+        return (0, *([] if shuffled else starts.tolist()), len(picked))
+
+    @cached_property
+    def _token(self) -> str:
+        """Changes when the store is rewritten, or a cluster would answer with its old values."""
+        files = self.array.nchunks * prod(self.array.chunks) / prod(self._file_shape)
+        if self.location is None or not self.location.is_local or files > _MOST_LISTED:
+            return uuid.uuid4().hex
+        folder = f"{self.location.path}/{self.array.path}"
+        listing = self.location.fs.find(folder, detail=True)
+        stamps = [(name, info["size"], info["mtime"]) for name, info in listing.items()]
+        return tokenize(repr(sorted(stamps)), self.sparse, self.axes, self.picks)
+
+    def __dask_tokenize__(self) -> object:
+        return self._token
+
+    @property
+    def _file_shape(self) -> tuple[int, ...]:
+        return self.array.shards or self.array.chunks
+
+    def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
+        return [layer.argument(self)] * len(tasks)
+
+    @cached_property
+    def _pieces(self) -> Grid:
+        return self.chunks.merged(reversed(range(len(self.axes))), READ_BYTES / self.dtype.itemsize)
+
+    def __call__(self, region: Region) -> np.ndarray:
+        stored_order = np.argsort(self.axes)
+        shape = extent(region)
+        stored = np.empty([shape[i] for i in stored_order], self.array.dtype.newbyteorder("="))
+        small = stored.itemsize * self.chunks.cover(region) <= READ_BYTES
+        for part in [region] if small else (part for _, part in self._pieces.overlaps(region)):
+            where = relative(part, region)
+            selection = tuple(self._stored(i, part[i]) for i in stored_order)
+            self._read_into(stored[tuple(where[i] for i in stored_order)], selection)
+        return (stored if self.decode is None else self.decode(stored)).transpose(self.axes)
+
+    def _stored(self, axis: int, side: slice) -> slice | np.ndarray:
+        picked = self.picks[axis]
+        return side if picked is None else as_index(picked[side])
+
+    def _read_into(self, out: np.ndarray, selection: tuple[slice | np.ndarray, ...]) -> None:
+        try:
+            if self.array.shards and not self.sparse:
+                self._require_inner_chunks(selection)
+            self.array.get_orthogonal_selection(selection, out=cpu.NDBuffer.from_numpy_array(out))
+        except (StoreError, MemoryError):
+            raise
+        except Exception as error:  # each codec and file system has errors of its own
+            first = [side.start if isinstance(side, slice) else side[0] for side in selection]
+            kind = "cannot be fetched" if isinstance(error, OSError) else "is truncated or corrupt"
+            raise StoreError(
+                f"A chunk of {self.name}, at or after position {tuple(map(int, first))}, {kind} "
+                f"({type(error).__name__}: {error})."
+            ) from error
+
+    def _require_inner_chunks(self, selection: tuple[slice | np.ndarray, ...]) -> None:
+        """zarr fills in a chunk that is absent from a shard's index without telling the store."""
+        per_shard = np.floor_divide(self._file_shape, self.array.chunks)
+        chunks = [
+            np.arange(side.start // step, -(-side.stop // step))
+            if isinstance(side, slice)
+            else np.unique(side // step)
+            for side, step in zip(selection, self.array.chunks, strict=True)
+        ]
+        wanted = np.stack(np.meshgrid(*chunks, indexing="ij"), axis=-1).reshape(-1, len(chunks))
+        for shard in np.unique(wanted // per_shard, axis=0):
+            inside = wanted[(wanted // per_shard == shard).all(axis=1)]
+            offsets = self._shard_offsets(tuple(shard.tolist()), prod(per_shard.tolist()))
+            absent = offsets.reshape(per_shard)[tuple((inside % per_shard).T)] == 2**64 - 1
+            if absent.any():
+                raise missing_chunk(tuple(inside[absent][0].tolist()), self.name)
+
+    def _shard_offsets(self, shard: tuple[int, ...], count: int) -> np.ndarray:
+        """The first of each (offset, length) pair in the sharding codec's index."""
+        codec: Any = self.array.metadata.codecs[0]  # type: ignore[union-attr]
+        size = 16 * count + 4 * (len(codec.index_codecs) - 1)
+        at_start = codec.to_dict()["configuration"]["index_location"] == "start"
+        where = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
+        file = self.array.store_path / self.array.metadata.encode_chunk_key(shard)
+        index = zarr.core.sync.sync(file.get(default_buffer_prototype(), where))
+        assert index is not None
+        return np.frombuffer(index.to_bytes(), "<u8", 2 * count)[::2]
+
+    def as_array(self) -> da.Array:
+        layer = Layer("read-zarr", self)
+        me = layer.argument(self)
+        for index in np.ndindex(*self._pieces.counts):
+            layer.task(index, ZarrSource.__call__, me, self._pieces.region(index))
+        return layer.array(
+            tuple(tuple(np.diff(e).tolist()) for e in self._pieces.edges), self.dtype
+        )

@@ -1,0 +1,1 @@
+"""Labels: cohorts, results and their saved form, on xarray."""

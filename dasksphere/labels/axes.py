@@ -1,0 +1,259 @@
+"""The labelled samples and features of a cohort: putting labels on arrays, and matching by them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dasksphere.engine.blocks import Frame
+from dasksphere.engine.lazy import Array
+from dasksphere.errors import InputError
+
+Coordinates = Mapping[Hashable, Any]
+
+
+def labelled(
+    values: Any, dims: tuple[Hashable, ...] = (), coords: Coordinates | None = None, **extra: Any
+) -> xr.DataArray:
+    """A DataArray on `dims`. Each of `extra` gives the labels of the dimension that it names."""
+    array = xr.DataArray(values, dims=dims, coords=coords or None)
+    return array.assign_coords(extra) if extra else array
+
+
+def positions(
+    given: pd.Index | None, size: int, wanted: pd.Index | None, count: int, what: str
+) -> np.ndarray | None:
+    """Where each wanted label stands among the given ones; None if they are in order already.
+
+    Where either side has no labels, they are taken to be in the same order.
+    """
+    if given is None or wanted is None:
+        if size != count:
+            raise InputError(f"{what} has {size} entries where {count} are needed.")
+        return None
+    if given.equals(wanted):
+        return None
+    for index in (given, wanted):
+        if not index.is_unique:
+            repeated = _some(index[index.duplicated()].unique())
+            raise InputError(f"{what} cannot be matched by label, because {repeated} is repeated.")
+    missing, extra = wanted[~wanted.isin(given)], given[~given.isin(wanted)]
+    problems = [f"lacks {_some(missing)}"] * bool(len(missing))
+    problems += [f"has the unknown {_some(extra)}"] * bool(len(extra))
+    if problems:
+        raise InputError(f"{what} does not match by label: it {' and '.join(problems)}.")
+    return given.get_indexer(wanted)
+
+
+def _some(labels: pd.Index) -> str:
+    more = f" and {len(labels) - 3} more" if len(labels) > 3 else ""
+    return ", ".join(map(repr, labels[:3].tolist())) + more
+
+
+def coords_on(coords: xr.Coordinates, dims: tuple[Hashable, ...]) -> xr.Coordinates:
+    """The coordinates that lie along some of `dims` and along no other dimension."""
+    names = [name for name, v in coords.variables.items() if v.dims and set(v.dims) <= set(dims)]
+    indexes = {name: coords.xindexes[name] for name in names if name in coords.xindexes}
+    return xr.Coordinates({name: coords.variables[name] for name in names}, indexes)
+
+
+def index_of(coords: Coordinates, dim: Hashable) -> pd.Index | None:
+    return coords.indexes.get(dim) if isinstance(coords, xr.Coordinates) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The sample dimension."""
+
+    dim: Hashable
+    size: int
+    coords: Coordinates = field(default_factory=dict)
+    single: bool = False  # one new sample that came without a sample dimension
+
+    @property
+    def index(self) -> pd.Index | None:
+        return index_of(self.coords, self.dim)
+
+    def label(self, values: Array, *dims: Hashable, **extra: Any) -> xr.DataArray:
+        """Label `values` (n, ...), whose further axes are `dims`."""
+        if self.single:
+            return labelled(values[0], dims, **extra)
+        return labelled(values, (self.dim, *dims), self.coords, **extra)
+
+    def match(self, values: Any, name: str) -> Any:
+        """One value or row for each sample, in the samples' order.
+
+        `values` is the name of a sample coordinate, a DataArray, Series or mapping that is matched
+        by label, or a plain array. These give a NumPy array; a DataFrame gives a DataFrame.
+        """
+        if isinstance(values, str):
+            if values not in self.coords:
+                known = ", ".join(map(repr, self.coords)) or "none"
+                raise InputError(
+                    f"{name}={values!r} is not a sample coordinate; there are: {known}."
+                )
+            return np.asarray(self.coords[values])
+        values, given = self._with_index(values, name)
+        order = positions(given, len(values), self.index, self.size, name)
+        if isinstance(values, pd.DataFrame):
+            return values if order is None else values.iloc[order]
+        return np.asarray(values) if order is None else np.asarray(values)[order]
+
+    def _with_index(self, values: Any, name: str) -> tuple[Any, pd.Index | None]:
+        if isinstance(values, Mapping):
+            values = pd.Series(values)
+        if isinstance(values, pd.Series | pd.DataFrame):
+            if self.index is None and pd.api.types.is_integer_dtype(values.index):
+                return values, None
+            return values, values.index
+        if not isinstance(values, xr.DataArray):
+            if np.ndim(values) == 0:
+                raise InputError(f"{name} needs one value for each sample, not {values!r}.")
+            return values, None
+        if self.dim not in values.dims and (values.ndim != 1 or self.index is not None):
+            raise InputError(f"{name} has dimensions {values.dims}, and needs {self.dim!r}.")
+        dim = self.dim if self.dim in values.dims else values.dims[0]
+        return values.transpose(dim, ...), values.indexes.get(dim)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The feature dimensions, and how they map to the p columns of the operator."""
+
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    coords: Coordinates = field(default_factory=dict)
+    named: bool = True  # False where the dimensions' names were made up for a plain array
+    mask: np.ndarray | None = None  # of `shape`; True where a feature is used
+    weights: np.ndarray | None = None  # of `shape`, and positive wherever it is used
+    attrs: Mapping[Hashable, Any] = field(default_factory=dict)
+    origin: Any = None  # the `Location` of the store that the data came from
+
+    @classmethod
+    def plain(cls, shape: tuple[int, ...]) -> "Features":
+        """Of unlabelled samples with this shape."""
+        dims = ("feature",) if len(shape) == 1 else tuple(f"feature_{i}" for i in range(len(shape)))
+        return cls(dims, shape, named=False)
+
+    @cached_property
+    def frame(self) -> Frame:
+        used = np.s_[:] if self.mask is None else self.mask
+        return Frame(
+            self.shape,
+            self.mask,
+            None if self.weights is None else np.sqrt(self.weights[used]).ravel(),
+        )
+
+    @property
+    def p(self) -> int:
+        return self.frame.p
+
+    def label(self, vectors: Array, *dims: Hashable, **extra: Any) -> xr.DataArray:
+        """Label the operator's vectors (..., p), whose leading axes are `dims`.
+
+        They come back in the data's own units, with NaN at masked features.
+        """
+        array = labelled(self._unflatten(vectors), (*dims, *self.dims), self.coords, **extra)
+        array.attrs = dict(self.attrs)
+        return array
+
+    def flatten(self, values: Any, name: str = "The vector") -> Array:
+        """The operator's form (..., p) of values (..., features): the inverse of `label`."""
+        values = self.arrange(values, name)
+        flat = values.reshape(*values.shape[: values.ndim - len(self.shape)], prod(self.shape))
+        if self.mask is not None:
+            flat = flat[..., np.flatnonzero(self.mask)]
+        return flat if self.frame.scale is None else flat * self.frame.scale
+
+    def arrange(self, values: Any, name: str) -> Array:
+        """The plain array of `values`, with these features last, in this order."""
+        if isinstance(values, pd.Series):
+            values = xr.DataArray(values, dims=self.dims[:1])
+        if isinstance(values, xr.DataArray):
+            dims, order = self.correspondence(values.dims, values.sizes, values.coords, name)
+            return values.transpose(..., *dims).isel(order).data
+        values = values if isinstance(values, da.Array) else np.asarray(values)
+        if values.shape[max(values.ndim - len(self.shape), 0) :] != self.shape:
+            raise InputError(
+                f"{name} has shape {values.shape}, but a sample has shape {self.shape}."
+            )
+        return values
+
+    def correspondence(
+        self,
+        dims: tuple[Hashable, ...],
+        sizes: Mapping[Hashable, int],
+        coords: Coordinates,
+        name: str,
+    ) -> tuple[tuple[Hashable, ...], dict[Hashable, np.ndarray]]:
+        """Which of `dims` are these features, and how to reorder each to match by label."""
+        theirs = self.dims
+        if not set(self.dims) <= set(dims):
+            if self.named or len(dims) < len(self.dims):
+                raise InputError(f"{name} has dimensions {dims}, and needs {self.dims}.")
+            theirs = dims[len(dims) - len(self.dims) :]
+        orders = {
+            dim: positions(
+                index_of(coords, dim),
+                sizes[dim],
+                index_of(self.coords, own),
+                size,
+                f"{name}'s {dim!r}",
+            )
+            for dim, own, size in zip(theirs, self.dims, self.shape, strict=True)
+        }
+        return theirs, {dim: order for dim, order in orders.items() if order is not None}
+
+    def _unflatten(self, vectors: Array) -> Array:
+        if len(self.shape) == 1 and self.mask is None and self.weights is None:
+            return vectors
+        if isinstance(vectors, np.ndarray):
+            return _expand(vectors, self.mask, self.weights, self.shape)
+        cuts, ends = self._bands(vectors.chunks[-1])
+        if ends is not None:
+            vectors = vectors.rechunk({vectors.ndim - 1: ends})
+        lead, own = tuple(range(vectors.ndim - 1)), tuple(range(-len(self.shape), 0))
+        chunks = (tuple(np.diff(cuts).tolist()), *((size,) for size in self.shape[1:]))
+        mask, weights = (
+            (None, None) if each is None else (da.from_array(each, chunks=chunks), own)
+            for each in (self.mask, self.weights)
+        )
+        return da.blockwise(
+            _expand,
+            lead + own,
+            vectors,
+            (*lead, own[0]),
+            *mask,
+            *weights,
+            (-1, *self.shape[1:]),
+            None,
+            new_axes=dict(zip(own[1:], self.shape[1:], strict=True)),
+            adjust_chunks={own[0]: chunks[0]},
+            align_arrays=False,
+            meta=np.empty((0,) * len(lead + own), vectors.dtype),
+        )
+
+    def _bands(self, sizes: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...] | None]:
+        """Cuts of the first feature axis near these chunks' ends, and new chunks if they differ."""
+        offsets, ends = self.frame.offsets, np.cumsum(sizes)
+        cuts = np.unique([0, *np.searchsorted(offsets, ends[ends < self.p]), self.shape[0]])
+        matching = tuple(np.diff(offsets[cuts]).tolist())
+        return cuts, None if matching == sizes else matching
+
+
+def _expand(
+    vectors: np.ndarray, mask: np.ndarray | None, weights: np.ndarray | None, shape: tuple[int, ...]
+) -> np.ndarray:
+    lead = vectors.shape[:-1]
+    if mask is None:
+        full = vectors.reshape(*lead, *shape)
+    else:
+        full = np.full((*lead, *mask.shape), np.nan, np.result_type(vectors, np.float32))
+        full[..., mask] = vectors
+    return full if weights is None else full / np.sqrt(np.where(weights > 0, weights, 1))

@@ -1,0 +1,59 @@
+"""A Gram matrix kept between sessions, and matching its rows to a cohort's samples."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from dasksphere.engine.extension import Known
+from dasksphere.errors import InputError
+from dasksphere.labels.axes import Features, Samples, labelled
+from dasksphere.labels.result import Result, Variable, load
+from dasksphere.numerics.panels import Summary
+
+
+class GramCache(Result):
+    """A cohort's Gram matrix, with what is needed to check and extend it."""
+
+    product = Variable("Inner products of the unscaled samples")
+    probe = Variable("Each sample against a fixed vector, as its fingerprint")
+    rounded = Variable("The part of each squared length that was multiplied in float32")
+    drift = Variable("Measured rounding errors of the float32 products")
+    sentinels = Variable("The rounded squared lengths at which they were measured")
+
+    @classmethod
+    def of(cls, gram: Summary, samples: Samples, features: Features | None = None) -> Self:
+        return cls(
+            features,
+            product=samples.label(gram.product, f"{samples.dim}_2"),
+            probe=samples.label(gram.probe),
+            rounded=samples.label(gram.rounded),
+            drift=labelled(gram.drift, ("sentinel", "sentinel_2")),
+            sentinels=labelled(gram.sentinels, ("sentinel",)),
+        )
+
+
+def known_part(previous: Any, samples: Samples) -> Known:
+    """What a cached cohort, or the cache saved at a path, knows of `samples`.
+
+    Samples are matched by label. Without labels, the old ones are taken to come first.
+    """
+    if hasattr(previous, "samples"):
+        if previous._gram is None:
+            raise InputError("previous is a cohort that was never cached.")
+        previous = GramCache.of(previous._gram, previous.samples)
+    elif not isinstance(previous, Result):
+        previous = load(previous)
+    if not isinstance(previous, GramCache):
+        raise InputError(f"previous is a {type(previous).__name__}, not a cached Gram matrix.")
+    summary = Summary(*(previous.variables[name].values for name in Summary._fields))
+    old, index = previous.probe.indexes.get(previous.probe.dims[0]), samples.index
+    if old is None or index is None:
+        rows = np.arange(min(len(summary.probe), samples.size))
+        return Known(summary.of_rows(rows), rows)
+    if not (old.is_unique and index.is_unique):
+        raise InputError("The samples cannot be matched to the cache, because some labels repeat.")
+    places = old.get_indexer(index)
+    rows = np.flatnonzero(places >= 0)
+    if not len(rows):
+        raise InputError("The cohort shares no sample label with previous.")
+    return Known(summary.of_rows(places[rows]), rows)

@@ -1,0 +1,126 @@
+"""Any array-like input as a source with its samples first, and the labels of its axes."""
+
+import re
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dasksphere.engine.dask_source import DaskSource, dense_values
+from dasksphere.engine.sources import ArraySource, Data
+from dasksphere.errors import InputError
+from dasksphere.labels.axes import Features, Samples, coords_on
+
+_SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
+
+
+class Parts(NamedTuple):
+    """What a cohort is made of."""
+
+    source: Data
+    samples: Samples
+    features: Features
+    name: Hashable | None = None
+
+
+def find_sample_dim(dims: tuple[Hashable, ...], sample_dim: Hashable | None) -> Hashable:
+    if sample_dim is not None:
+        if sample_dim not in dims:
+            raise InputError(f"sample_dim={sample_dim!r} is not one of the dimensions {dims}.")
+        return sample_dim
+    candidates = [dim for dim in dims if _SAMPLE_NAME.fullmatch(str(dim))]
+    if len(candidates) != 1:
+        raise InputError(
+            f"Which of the dimensions {dims} holds the samples? Name it with sample_dim."
+        )
+    return candidates[0]
+
+
+def require_usable(
+    shape: tuple[int, ...], dtype: np.dtype, dims: tuple[Hashable, ...] | None
+) -> None:
+    if dtype.kind not in "biufc":
+        kind = "text" if dtype.kind in "OSUT" else "not numbers"
+        raise InputError(
+            f"The data are {kind} (dtype {dtype}). Convert them, or keep labels as coordinates."
+        )
+    if len(shape) < 2:
+        raise InputError(
+            f"The data have shape {shape}; they need a sample axis and a feature axis."
+        )
+    if 0 in shape:
+        axis = shape.index(0)
+        raise InputError(
+            f"Axis {axis if dims is None else dims[axis]!r} of the data is empty (shape {shape})."
+        )
+
+
+def source_of(values: np.ndarray | da.Array) -> Data:
+    return DaskSource(values) if isinstance(values, da.Array) else ArraySource(values)
+
+
+def plain_parts(source: Data, sample_dim: Hashable | None) -> Parts:
+    if sample_dim not in (None, "sample", 0):
+        raise InputError(
+            f"sample_dim={sample_dim!r} was given, but the data have no dimension names. "
+            "Their first axis holds the samples; transpose them if it does not."
+        )
+    return Parts(source, Samples("sample", source.shape[0]), Features.plain(source.shape[1:]))
+
+
+def labelled_parts(source: Data, array: xr.DataArray) -> Parts:
+    """`array` has its samples first, and is used only for its labels."""
+    dim, dims = array.dims[0], array.dims[1:]
+    samples = Samples(dim, array.shape[0], coords_on(array.coords, (dim,)))
+    features = Features(dims, array.shape[1:], coords_on(array.coords, dims), attrs=array.attrs)
+    return Parts(source, samples, features, array.name)
+
+
+def parts_of(data: Any, sample_dim: Hashable | None) -> Parts:
+    if isinstance(data, xr.Dataset):
+        raise InputError(
+            f"Pick one variable of the Dataset: {', '.join(map(repr, data.data_vars))}."
+        )
+    if isinstance(data, pd.DataFrame):
+        data = _from_frame(data, sample_dim)
+        sample_dim = sample_dim or data.dims[0]
+    if not isinstance(data, xr.DataArray):
+        values = data if isinstance(data, da.Array) else _numbers(data)
+        require_usable(values.shape, values.dtype, None)
+        return plain_parts(source_of(values), sample_dim)
+    require_usable(data.shape, data.dtype, data.dims)
+    dim = find_sample_dim(data.dims, sample_dim)
+    if data.chunks is None and not data.variable._in_memory:  # still in its file
+        data = data.chunk(data.encoding.get("preferred_chunks") or "auto")
+    data = data if data.dims[0] == dim else data.transpose(dim, ...)
+    values = data.data
+    return labelled_parts(
+        source_of(values if isinstance(values, da.Array) else _numbers(values)), data
+    )
+
+
+def _numbers(data: Any) -> np.ndarray:
+    try:
+        return dense_values(data)
+    except ValueError as error:
+        raise InputError(f"The data do not form an array: {error}") from None
+
+
+def _from_frame(frame: pd.DataFrame, sample_dim: Hashable | None) -> xr.DataArray:
+    text = [
+        name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)
+    ]
+    if text:
+        raise InputError(
+            f"Columns {text[:5]} hold text, not numbers. Drop them, or make them the index."
+        )
+    values = frame.to_numpy()
+    if values.dtype == object:  # nullable or mixed columns
+        values = frame.to_numpy(float, na_value=np.nan)
+    rows, columns = frame.index.name or "sample", frame.columns.name or "feature"
+    if sample_dim is not None and sample_dim != columns:
+        rows = sample_dim
+    return xr.DataArray(values, coords=[(rows, frame.index), (columns, frame.columns)])

@@ -1,0 +1,70 @@
+"""Replacing a zarr group so that, at every moment, a whole one can be found.
+
+The new group is written beside the old. The old then moves to NAME.previous, the new takes its
+place, and the old is deleted. A group counts as whole only while it has its root metadata, which a
+move in a bucket, unable to rename, copies last and deletes first.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dasksphere.engine.locations import Location
+from dasksphere.errors import StoreError
+
+MARKER = "zarr.json"
+
+
+def is_whole(location: Location) -> bool:
+    location.fs.invalidate_cache()
+    return bool(location.fs.exists(f"{location.path}/{MARKER}"))
+
+
+def previous(target: Location) -> Location:
+    return target.beside(".dasksphere-previous")
+
+
+def latest_whole(target: Location) -> Location:
+    """`target`, or the old group if replacing it was cut short."""
+    return previous(target) if not is_whole(target) and is_whole(previous(target)) else target
+
+
+@contextmanager
+def draft_of(target: Location) -> Iterator[Location]:
+    """A place to write, which replaces `target` if the block ends without an error."""
+    draft = target.beside(f".dasksphere-draft-{uuid.uuid4().hex[:8]}")
+    try:
+        yield draft
+        if is_whole(target):
+            _move(target, previous(target))
+        _move(draft, target)
+        _delete(previous(target))
+    except OSError as error:
+        raise StoreError(f"Cannot write {target.name}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            _delete(draft)
+
+
+def _move(source: Location, target: Location) -> None:
+    _delete(target)
+    if source.is_local:
+        Path(source.path).rename(target.path)
+        return
+    fs = source.fs
+    files = [name.removeprefix(source.path) for name in fs.find(source.path)]
+    for batch in ([name for name in files if name != f"/{MARKER}"], [f"/{MARKER}"]):
+        fs.copy(
+            [source.path + name for name in batch],
+            [target.path + name for name in batch],
+            on_error="raise",
+        )
+    _delete(source)
+
+
+def _delete(location: Location) -> None:
+    if is_whole(location):
+        location.fs.rm_file(f"{location.path}/{MARKER}")
+    if location.fs.exists(location.path):
+        location.fs.rm(location.path, recursive=True)

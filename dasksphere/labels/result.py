@@ -1,0 +1,255 @@
+"""The base of every result: immutable, labelled, a dask collection, and saved in one format."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
+
+from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.locations import PathLike
+from dasksphere.errors import StoreError
+from dasksphere.labels import saving
+from dasksphere.labels.axes import Features
+
+T = TypeVar("T")
+KINDS: dict[str, type["Result"]] = {}
+
+
+class _Field(Generic[T]):
+    def __init__(self, description: str) -> None:
+        self.__doc__ = description
+
+    def __set_name__(self, owner: type["Result"], name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, result: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, result: "Result", owner: type) -> T: ...
+    def __get__(self, result: "Result | None", owner: type) -> Any:
+        if result is None:
+            return self
+        value = result._fields.get(self.name)
+        return value.copy(deep=False) if isinstance(value, xr.DataArray) else value
+
+
+class Variable(_Field[xr.DataArray]):
+    """Declares a labelled array of a result. One that was not given reads as None."""
+
+
+class Setting(_Field[Any]):
+    """Declares a plain value of a result, such as an option; JSON must be able to hold it."""
+
+
+class Result:
+    """Subclasses declare each `Variable` and `Setting` once, and add methods that use them.
+
+    `features` are those of the data, for results that take in or give out vectors.
+    """
+
+    _declared: ClassVar[dict[str, _Field[Any]]] = {}
+    _fields: dict[str, Any]
+    _features: Features | None
+
+    def __init_subclass__(cls) -> None:
+        own = {name: field for name, field in vars(cls).items() if isinstance(field, _Field)}
+        inherited = (getattr(base, "_declared", {}) for base in reversed(cls.__bases__))
+        cls._declared = {name: field for each in (*inherited, own) for name, field in each.items()}
+        KINDS[cls.__name__] = cls
+
+    def __init__(self, features: Features | None = None, **fields: Any) -> None:
+        held = {}
+        for name, value in fields.items():
+            is_variable = isinstance(self._declared[name], Variable)
+            if value is not None:
+                held[name] = _frozen(value, name) if is_variable else value
+        self.__dict__.update(_fields=held, _features=features)
+
+    @classmethod
+    def _build(cls, features: Features | None = None, **fields: Any) -> Self:
+        """Make one from its fields, whatever arguments the class's own constructor takes."""
+        result = object.__new__(cls)
+        Result.__init__(result, features, **fields)
+        return result
+
+    def _replace(self, **fields: Any) -> Self:
+        return self._build(self._features, **self._fields | fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    @property
+    def features(self) -> Features:
+        assert self._features is not None, "this result has no feature dimensions"
+        return self._features
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: v for name, v in self._fields.items() if not isinstance(v, xr.DataArray)}
+
+    @property
+    def variables(self) -> dict[str, xr.DataArray]:
+        given = (
+            name for name in self._declared if isinstance(self._fields.get(name), xr.DataArray)
+        )
+        return {name: getattr(self, name) for name in given}
+
+    def compute(self, **options: Any) -> Self:
+        """The same result in memory. `options` go to `dask.compute`."""
+        return evaluate(self, **options)[0]
+
+    def persist(self, **options: Any) -> Self:
+        """The same result, computed and held where it ran."""
+        return evaluate(self, keep=True, **options)[0]
+
+    def to_dataset(self) -> xr.Dataset:
+        """Every variable, with its description, and the settings as attributes."""
+        described = {
+            name: array.assign_attrs(long_name=self._declared[name].__doc__)
+            for name, array in self.variables.items()
+        }
+        merged = xr.merge(
+            described.values(), compat="override", join="exact", combine_attrs="override"
+        )
+        merged.attrs = self.settings
+        return merged
+
+    def save(
+        self,
+        path: PathLike,
+        overwrite: bool = False,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a zarr group that `load` and `xarray.open_zarr` read, computing it on the way.
+
+        `overwrite` replaces only an earlier result, and only once the new one is whole.
+        """
+        contents = saving.Contents(
+            type(self).__name__, self.to_dataset(), self.settings, self._features
+        )
+        saving.save(contents, path, overwrite, storage_options)
+
+    def __repr__(self) -> str:
+        width = max(map(len, self._fields), default=0)
+        lines = [f"  {name:<{width}}  {describe(array)}" for name, array in self.variables.items()]
+        lines += [f"  {name:<{width}}  {value!r}" for name, value in self.settings.items()]
+        return "\n".join([type(self).__name__, *lines])
+
+    # A result is a collection of its lazy variables, optimised together with other dask arrays.
+    __dask_optimize__ = da.Array.__dict__["__dask_optimize__"]
+    __dask_scheduler__ = da.Array.__dict__["__dask_scheduler__"]
+
+    def _lazy(self) -> dict[str, xr.DataArray]:
+        return {name: array for name, array in self.variables.items() if array.chunks is not None}
+
+    def __dask_graph__(self) -> HighLevelGraph | None:
+        graphs = [array.data.dask for array in self._lazy().values()]
+        return HighLevelGraph.merge(*graphs) if graphs else None
+
+    def __dask_layers__(self) -> tuple[str, ...]:
+        return tuple(array.data.name for array in self._lazy().values())
+
+    def __dask_keys__(self) -> list[Any]:
+        return [array.data.__dask_keys__() for array in self._lazy().values()]
+
+    def __dask_tokenize__(self) -> object:
+        return type(self).__name__, tokenize(self._fields)
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _computed, self._template("__dask_postcompute__")
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _persisted, self._template("__dask_postpersist__")
+
+    def _template(self, protocol: str) -> tuple[Any, ...]:
+        """The result without its graphs, which a cluster would otherwise be sent a second time."""
+        lazy = self._lazy()
+        labels = {name: (a.dims, a.coords.to_dataset().coords, a.attrs) for name, a in lazy.items()}
+        steps = {
+            name: (getattr(a.data, protocol)(), a.data.__dask_keys__()) for name, a in lazy.items()
+        }
+        rest = {name: value for name, value in self._fields.items() if name not in lazy}
+        return (_Template(self._build(self._features, **rest), labels, steps),)
+
+
+class _Template:
+    def __init__(self, rest: Result, labels: dict[str, Any], steps: dict[str, Any]) -> None:
+        self.rest, self.labels, self.steps = rest, labels, steps
+
+    def filled(self, arrays: Mapping[str, Any]) -> Result:
+        variables = {
+            name: xr.DataArray(arrays[name], coords, dims, attrs=attrs)
+            for name, (dims, coords, attrs) in self.labels.items()
+        }
+        return self.rest._replace(**variables)
+
+
+def _computed(results: list[Any], template: _Template) -> Result:
+    steps = zip(template.steps.items(), results, strict=True)
+    return template.filled(
+        {name: finish(chunks, *args) for (name, ((finish, args), _)), chunks in steps}
+    )
+
+
+def _persisted(graph: Mapping[Any, Any], template: _Template, **options: Any) -> Result:
+    arrays = {}
+    for name, ((rebuild, args), keys) in template.steps.items():
+        arrays[name] = rebuild(cull(graph, list(flatten(keys)))[0], *args, **options)
+    return template.filled(arrays)
+
+
+def _frozen(value: Any, name: str) -> xr.DataArray:
+    array = value.copy(deep=False) if isinstance(value, xr.DataArray) else xr.DataArray(value)
+    if isinstance(array.data, np.ndarray):
+        array.data = array.data.view()
+        array.data.flags.writeable = False
+    array.name = name
+    return array
+
+
+def describe(array: xr.DataArray) -> str:
+    """A variable in one line, without computing it."""
+    sizes = ", ".join(f"{dim}: {size}" for dim, size in array.sizes.items())
+    shape = f"({sizes}) " if sizes else ""
+    if array.chunks is not None:
+        return f"{shape}lazy"
+    if array.ndim > 1 or array.dtype.kind not in "fc":
+        return shape + (str(array.dtype) if array.ndim else str(array.item()))
+    values = array.values.ravel()
+    return shape + " ".join(f"{value:.6g}" for value in values[:5]) + " ..." * (len(values) > 5)
+
+
+def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Any:
+    """The result that `save` wrote at `path`. Its checksums are verified as it is read.
+
+    Variables that would crowd the memory budget stay lazy.
+    """
+    kind, dataset, settings, features = saving.load(path, storage_options)
+    if kind not in KINDS:
+        _import_statistics()
+    if kind not in KINDS:
+        raise StoreError(f"The saved result is a {kind}, which this version of dasksphere lacks.")
+    return KINDS[kind]._build(
+        features, **{str(name): dataset[name] for name in dataset}, **settings
+    )
+
+
+def _import_statistics() -> None:
+    """Results register themselves on import, and the package imports its modules only on demand."""
+    package = import_module("dasksphere")
+    import_module("dasksphere.labels.gram_cache")
+    for name in package.__all__:
+        with suppress(ImportError):
+            getattr(package, name)

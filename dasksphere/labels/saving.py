@@ -1,0 +1,250 @@
+"""The saved form of a result: a zarr group with a version, and checksums on all that it holds."""
+
+import hashlib
+import json
+import uuid
+import warnings
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.locations import Location, PathLike
+from dasksphere.engine.resources import Resources
+from dasksphere.engine.zarr_source import StrictStore
+from dasksphere.errors import StoreError
+from dasksphere.labels import replacing
+from dasksphere.labels.axes import Features, coords_on
+from dasksphere.labels.stores import open_node, strict_source
+
+FORMAT_VERSION = 1
+_HEADER = "dasksphere"
+_FEATURE_ARRAYS = {"mask": "feature_mask", "weights": "feature_weights"}
+_STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_CHUNK_BYTES = 2**24
+_LOADED_SHARE = 0.25  # of the memory budget; larger results stay lazy
+
+
+class Contents(NamedTuple):
+    kind: str
+    dataset: xr.Dataset
+    settings: dict[str, Any]
+    features: Features | None
+
+
+def save(
+    contents: Contents, path: PathLike, overwrite: bool, storage_options: Mapping[str, Any] | None
+) -> None:
+    target = Location.of(path, storage_options)
+    origin = contents.features.origin if contents.features else None
+    if origin is not None and target.holds(origin):
+        raise StoreError(
+            f"{target.name} overlaps the data's own store, {origin.name}. Save elsewhere."
+        )
+    _require_free(target, overwrite)
+    _require_outside_stores(target)
+    dataset, header = _encode(contents)
+    with replacing.draft_of(target) as draft:
+        _write(dataset, header, draft)
+        _require_free(target, overwrite)
+
+
+def _require_outside_stores(target: Location) -> None:
+    for folder in list(PurePosixPath(target.path).parents)[:-1]:
+        if any(target.fs.exists(f"{folder}/{name}") for name in _STORE_MARKERS):
+            raise StoreError(f"{target.name} lies inside another zarr store. Save beside it.")
+
+
+def _require_free(target: Location, overwrite: bool) -> None:
+    fs = target.fs
+    if fs.isfile(target.path):
+        raise StoreError(f"{target.name} is a file, and no part of a saved result. Save elsewhere.")
+    listed = fs.ls(target.path, detail=False) if fs.exists(target.path) else []
+    entries = {entry.rstrip("/").rpartition("/")[2] for entry in listed}
+    existing = replacing.latest_whole(target)
+    if not entries and existing is target:
+        return
+    try:
+        ours = {replacing.MARKER, *_open(existing)[1]["arrays"]}
+    except StoreError:
+        ours = set()
+    if not ours or (existing is target and entries - ours):
+        raise StoreError(
+            f"{target.name} holds files that are no part of a saved result, and saving would "
+            "delete them. Save to another path."
+        )
+    if not overwrite:
+        raise StoreError(f"{target.name} holds a result already; overwrite=True replaces it.")
+
+
+def _encode(contents: Contents) -> tuple[xr.Dataset, dict[str, Any]]:
+    kind, dataset, settings, features = contents
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "kind": kind, "settings": settings}
+    header["variables"] = list(dataset.data_vars)
+    if features is not None:
+        dataset = dataset.assign_coords(features.coords)
+        header["features"] = {
+            "dims": features.dims,
+            "shape": features.shape,
+            "named": features.named,
+            "attrs": features.attrs,
+        }
+        for field, name in _FEATURE_ARRAYS.items():
+            if getattr(features, field) is not None:
+                dataset[name] = features.dims, getattr(features, field)
+    stacked = {
+        d: i.names
+        for d, i in dataset.indexes.items()
+        if d in dataset.dims and isinstance(i, pd.MultiIndex)
+    }
+    dataset = dataset.reset_index(list(stacked))
+    header |= {"stacked": stacked, "arrays": list(dataset.variables)}
+    variables = {name: _storable(variable) for name, variable in dataset.variables.items()}
+    dataset = xr.Dataset(variables, attrs=_plain(settings)).set_coords(list(dataset.coords))
+    return dataset, _plain(header)
+
+
+def _storable(variable: xr.Variable) -> xr.Variable:
+    """A copy in even chunks, one to a task, and free of the encoding of wherever it came from."""
+    if isinstance(variable.dtype, np.dtype) and variable.dtype.kind not in "OUT":
+        values = variable.data
+    else:
+        values = np.asarray(variable.values, object)
+        if pd.api.types.infer_dtype(values.ravel(), skipna=False) != "string":
+            values = np.asarray(pd.Series(values.ravel()).infer_objects()).reshape(values.shape)
+        if values.dtype == object:
+            values = np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
+    if hasattr(values, "dask"):
+        chunks = values.chunksize
+        values = values.rechunk(chunks)
+    else:
+        chunks = da.core.normalize_chunks("auto", values.shape, _CHUNK_BYTES, np.dtype(float))
+        chunks = tuple(max(sizes[0], 1) for sizes in chunks)
+    encoding = {"chunks": chunks, "compressors": (*_compression(values.dtype), Crc32cCodec())}
+    return xr.Variable(variable.dims, values, _plain(variable.attrs), encoding)
+
+
+def _compression(dtype: np.dtype) -> tuple[ZstdCodec, ...]:
+    """Computed floats barely compress, and trying would take longer than writing them."""
+    return () if dtype.kind in "fc" else (ZstdCodec(),)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON will give it back."""
+    return json.loads(
+        json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    )
+
+
+def _write(dataset: xr.Dataset, header: dict[str, Any], draft: Location) -> None:
+    store = draft.store(read_only=False)
+    lazy = {name: v for name, v in dataset.variables.items() if v.chunks is not None}
+    dataset.to_zarr(
+        store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True, compute=False
+    )
+    group = zarr.open_group(store, mode="r+", use_consolidated=False)
+    evaluate(
+        *(
+            write_chunks(variable.data, group[str(name)], draft.name)
+            for name, variable in lazy.items()
+        )
+    )
+    group.attrs[_HEADER] = header | {"checksum": _checksum(group, header)}
+    with warnings.catch_warnings():
+        # Not yet in zarr's specification, but xarray warns of every store that lacks it.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(store)
+
+
+def write_chunks(values: da.Array, array: Any, name: str) -> da.Array:
+    """An array of nothing, whose tasks each write one whole chunk of `array`."""
+    array = array.with_config({"write_empty_chunks": True})
+    empty = tuple((1,) * count for count in values.numblocks)
+    label = f"write-{uuid.uuid4().hex}"
+    return values.map_blocks(
+        _write_chunk, array, name, chunks=empty, meta=np.empty((0,) * values.ndim, bool), name=label
+    )
+
+
+def _write_chunk(
+    chunk: np.ndarray, array: zarr.Array, name: str, block_info: Any = None
+) -> np.ndarray:
+    # A worker that cannot see the folder would make one of its own, and the chunk would be lost.
+    if not zarr.core.sync.sync((array.store_path / replacing.MARKER).exists()):
+        raise StoreError(
+            f"This worker cannot see {name}. Save to a shared folder or a bucket, or compute first."
+        )
+    array[tuple(slice(*span) for span in block_info[0]["array-location"])] = chunk
+    return np.ones((1,) * chunk.ndim, bool)
+
+
+def _checksum(group: zarr.Group, header: Mapping[str, Any]) -> str:
+    """Of the header and the arrays' shapes, types and attributes. Each chunk carries its own."""
+    arrays = {
+        name: [a.shape, a.chunks, a.metadata.dimension_names, a.attrs.asdict()]  # type: ignore[union-attr]
+        for name, a in group.arrays()
+    }
+    return hashlib.sha256(json.dumps([header, arrays], sort_keys=True).encode()).hexdigest()
+
+
+def _open(location: Location) -> tuple[zarr.Group, dict[str, Any]]:
+    group = open_node(location.store(read_only=True), "", location.name)
+    header: Any = group.attrs.get(_HEADER)
+    if not (isinstance(group, zarr.Group) and isinstance(header, dict) and "arrays" in header):
+        raise StoreError(f"{location.name} is not a saved result. To analyse a store, use open.")
+    return group, dict(header)
+
+
+def load(path: PathLike, storage_options: Mapping[str, Any] | None) -> Contents:
+    location = replacing.latest_whole(Location.of(path, storage_options))
+    group, header = _open(location)
+    if header.get("format") != FORMAT_VERSION:
+        raise StoreError(
+            f"{location.name} has format {header.get('format')}, and this version of dasksphere "
+            f"reads format {FORMAT_VERSION}. Upgrade dasksphere."
+        )
+    try:
+        if header.pop("checksum", None) != _checksum(group, header):
+            raise ValueError("its metadata do not match their checksum")
+        store = StrictStore(group.store, location.name)
+        dataset = xr.open_zarr(store, consolidated=False, chunks=None, mask_and_scale=False)
+        if dataset.nbytes > _LOADED_SHARE * Resources.local().memory:
+            large = [name for name in header["variables"] if dataset[name].nbytes > _CHUNK_BYTES]
+            for name in large:
+                source = strict_source(
+                    dict(group.arrays())[name], location.name, location, sparse=False
+                )
+                dataset[name] = dataset[name].copy(data=source.as_array())
+        for variable in dataset.variables.values():
+            if variable.chunks is None:
+                variable.load()
+    except (ValueError, KeyError, RuntimeError) as error:
+        raise StoreError(f"The result at {location.name} is damaged: {error}") from error
+    return _decode(dataset, header)
+
+
+def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
+    for variable in dataset.variables.values():
+        variable.encoding = {}
+        variable.attrs.pop("_FillValue", None)
+    dataset = dataset.set_index(header["stacked"])
+    features = None
+    if (saved := header.get("features")) is not None:
+        dims = tuple(saved["dims"])
+        arrays = {
+            field: dataset[name].values
+            for field, name in _FEATURE_ARRAYS.items()
+            if name in dataset
+        }
+        coords = coords_on(dataset.coords, dims)
+        features = Features(
+            dims, tuple(saved["shape"]), coords, saved["named"], attrs=saved["attrs"], **arrays
+        )
+    return Contents(header["kind"], dataset[header["variables"]], header["settings"], features)

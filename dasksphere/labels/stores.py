@@ -1,0 +1,185 @@
+"""Opening a zarr store: finding its array, its labels and how its values are packed."""
+
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.abc.store import Store
+
+from dasksphere.engine.locations import Location, PathLike
+from dasksphere.engine.zarr_source import StrictStore, ZarrSource
+from dasksphere.errors import InputError, StoreError
+from dasksphere.labels.inputs import (
+    Parts,
+    find_sample_dim,
+    labelled_parts,
+    plain_parts,
+    require_usable,
+)
+
+StoreLike = PathLike | Store | zarr.Array | zarr.Group
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+def is_store(data: object) -> bool:
+    return isinstance(data, str | os.PathLike | Store | zarr.Array | zarr.Group)
+
+
+def open_node(store: Store, path: str, name: str) -> zarr.Array | zarr.Group:
+    try:
+        if isinstance(store, zarr.storage.LocalStore) and not store.root.is_dir():
+            raise FileNotFoundError
+        # Consolidated metadata goes stale when an array is appended to.
+        try:
+            return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
+        except (
+            zarr.errors.GroupNotFoundError,
+            zarr.errors.ContainsArrayError,
+            zarr.errors.NodeTypeValidationError,
+        ):
+            return zarr.open_array(store, path=path, mode="r")
+    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+        raise StoreError(
+            f"No zarr store was found at {name}. Check the path; other files go through ingest."
+        ) from None
+    except Exception as error:  # each file system has errors of its own
+        raise StoreError(f"{name} cannot be opened ({type(error).__name__}: {error}).") from error
+
+
+def open_parts(
+    where: StoreLike,
+    variable: str | None = None,
+    sample_dim: Hashable | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    sparse: bool = False,
+) -> Parts:
+    store, path, location, name = _resolve(where, storage_options)
+    node = open_node(store, path, name)
+    if isinstance(node, zarr.Group):
+        array, labels = _pick(node, variable, name)
+    elif variable is None:
+        array, labels = node, None
+    else:
+        raise InputError(f"{name} is a single array, so variable={variable!r} names nothing in it.")
+    dims = _dimension_names(array)
+    require_usable(array.shape, array.dtype, dims)
+    if labels is None:
+        attrs = {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
+        if "_ARRAY_DIMENSIONS" in array.attrs:  # where xarray keeps its mark in format 2
+            attrs["_FillValue"] = array.fill_value
+        labels = xr.DataArray(np.broadcast_to(np.int8(0), array.shape), dims=dims, attrs=attrs)
+    packing = _packing(labels.attrs, array)
+    labels.attrs = {key: value for key, value in labels.attrs.items() if key not in _PACKING}
+    source = strict_source(array, name, location, sparse)
+    source = replace(source, decode=partial(_unpack, packing) if packing else None)
+    if dims is None:
+        parts = plain_parts(source, sample_dim)
+    else:
+        labels = labels.transpose(find_sample_dim(dims, sample_dim), ...)
+        parts = labelled_parts(source.transpose([dims.index(dim) for dim in labels.dims]), labels)
+    return parts._replace(features=replace(parts.features, origin=location))
+
+
+def strict_source(
+    array: zarr.Array, name: str, location: Location | None, sparse: bool
+) -> ZarrSource:
+    path = zarr.storage.StorePath(StrictStore(array.store, name, sparse), array.path)
+    metadata: Any = array.metadata
+    strict = zarr.Array(zarr.AsyncArray(metadata, path))
+    return ZarrSource(
+        strict, name, location, sparse, None, tuple(range(array.ndim)), (None,) * array.ndim
+    )
+
+
+def _resolve(
+    where: StoreLike, storage_options: Mapping[str, Any] | None
+) -> tuple[Store, str, Location | None, str]:
+    if isinstance(where, str | os.PathLike):
+        location = Location.of(where, storage_options)
+        return location.store(read_only=True), "", location, location.name
+    store, path = (where, "") if isinstance(where, Store) else (where.store, where.path)
+    if isinstance(store, zarr.storage.LocalStore):
+        location = Location.of(store.root)
+        return location.store(read_only=True), path, location, location.name
+    return store, path, None, f"the {type(store).__name__}"
+
+
+def _dimension_names(array: zarr.Array) -> tuple[Hashable, ...] | None:
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get(
+        "_ARRAY_DIMENSIONS"
+    )
+    return tuple(names) if names and all(names) else None
+
+
+def _pick(
+    group: zarr.Group, variable: str | None, name: str
+) -> tuple[zarr.Array, xr.DataArray | None]:
+    """The array to analyse, and its labels if xarray can read the group."""
+    if variable is not None and "/" in variable.strip("/"):
+        folder, _, variable = variable.strip("/").rpartition("/")
+        inner = group.get(folder)
+        if not isinstance(inner, zarr.Group):
+            raise InputError(f"{name} has no group {folder!r}.")
+        group = inner
+    arrays = dict(group.arrays())
+    unnamed = [key for key, array in arrays.items() if array.ndim and not _dimension_names(array)]
+    dataset = None if unnamed else _labels(group, arrays)
+    data = sorted(map(str, arrays if dataset is None else dataset.data_vars))
+    candidates = [key for key in data if arrays[key].ndim > 1] or data
+    if variable is None and len(candidates) == 1:
+        variable = candidates[0]
+    if variable not in arrays:
+        known = ", ".join(map(repr, candidates)) or "no arrays"
+        asked = "" if variable is None else f"has no {variable!r}; it "
+        raise InputError(f"{name} {asked}holds {known}. Name the one to use with variable.")
+    if dataset is None:
+        return arrays[variable], None
+    # Covariates stored as variables, such as age, are as useful as coordinates.
+    beside = [key for key in data if key != variable and arrays[key].ndim == 1]
+    return arrays[variable], dataset.set_coords(beside)[variable]
+
+
+def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
+    """The group with its labels decoded, and its large arrays still packed and unread."""
+    try:
+        dataset = xr.open_zarr(
+            group.store, group=group.path or None, consolidated=False, chunks=None, decode_cf=False
+        )
+    except ValueError as error:
+        raise StoreError(f"The store's arrays do not fit together: {error}") from error
+    packed = {}
+    for key, variable in dataset.variables.items():
+        packing = _packing(variable.attrs, arrays[str(key)])
+        variable.attrs = {
+            name: value for name, value in variable.attrs.items() if name not in _PACKING
+        }
+        if variable.ndim > 1 and variable.dtype.kind in "iuf":
+            packed[key] = packing
+        else:
+            variable.attrs |= packing
+    dataset = xr.decode_cf(dataset, decode_timedelta=False)
+    for key, packing in packed.items():
+        dataset.variables[key].attrs |= packing
+    return dataset
+
+
+def _packing(attrs: Mapping[Any, Any], array: zarr.Array) -> dict[str, Any]:
+    """The attributes that change the stored values."""
+    packing = {key: attrs[key] for key in _PACKING if key in attrs}
+    fill: Any = packing.get("_FillValue")
+    if isinstance(fill, str) and array.dtype.kind == "f":  # as xarray writes it in format 3
+        fill = packing["_FillValue"] = xr.backends.zarr.FillValueCoder.decode(fill, array.dtype)
+    # Format 2 has one fill value for both absent chunks and missing data; its default is no mark.
+    if np.ndim(fill) == 0 and (fill != fill or (not fill and array.metadata.zarr_format == 2)):
+        packing.pop("_FillValue", None)
+    return packing
+
+
+def _unpack(packing: Mapping[str, Any], values: np.ndarray) -> np.ndarray:
+    variable = xr.Variable([f"axis_{i}" for i in range(values.ndim)], values, dict(packing))
+    return xr.decode_cf(xr.Dataset({"values": variable}))["values"].to_numpy()

@@ -1,0 +1,225 @@
+"""Products of one tile of data: in float64, or at float32 speed with nearly float64 accuracy.
+
+On concentrated data a float32 product loses the small components under the rounding of the large
+common one. `SplitPanel` therefore takes that direction out, multiplies what is left in float32, and
+keeps the terms of the common direction in float64.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+SENTINELS = 16  # rows whose float32 products are checked against float64
+_LEAD_ROWS = 32  # rows that estimate the common direction
+_PIECE = 2**16  # elements that stay in the fastest large cache between two sweeps
+_SAFE_SQUARES = (1e-24, 1e30)  # outside this, sums of float32 squares underflow or overflow
+
+
+def double(dtype: np.dtype) -> np.dtype:
+    """float64, or complex128 for complex data."""
+    return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+
+
+def fits_single(dtype: np.dtype) -> bool:
+    """Whether float32 or complex64 holds every value of `dtype` exactly."""
+    return np.can_cast(dtype, np.complex64)
+
+
+def squared_lengths(rows: np.ndarray) -> np.ndarray:
+    """The squared length of each row, in the rows' own precision."""
+    if rows.strides[-1] == rows.itemsize:
+        return np.vecdot(rows, rows).real
+    return np.einsum("...j,...j->...", rows.conj(), rows).real
+
+
+def hermitian_product(rows: np.ndarray) -> np.ndarray:
+    """rows @ rows*, at half the cost of a general product."""
+    if rows.dtype.kind != "c":
+        return rows @ rows.T
+    # NumPy has no herk; two real syrk calls and one gemm cost the same.
+    real, imag = rows.real.copy(order="K"), rows.imag.copy(order="K")
+    mixed = imag @ real.T
+    return (real @ real.T + imag @ imag.T) + 1j * (mixed - mixed.T)
+
+
+@dataclass(frozen=True)
+class PlainPanel:
+    """A tile in float64 or complex128."""
+
+    values: np.ndarray
+
+    @property
+    def T(self) -> Self:
+        return type(self)(self.values.T)
+
+    def scaled(self, factors: np.ndarray) -> Self:
+        """Each row times its factor."""
+        return type(self)(self.values * factors[:, None])
+
+    def squared_lengths(self) -> np.ndarray:
+        return squared_lengths(self.values)
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        return self.values @ columns
+
+
+@dataclass(frozen=True)
+class SplitPanel:
+    """A tile as outer(left, right) + residual, with only the residual in single precision."""
+
+    left: np.ndarray
+    right: np.ndarray
+    residual: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self | None:
+        """Split a tile; None if it is not finite or its squares are beyond float32's range."""
+        values = values.astype(np.result_type(values, np.float32), copy=False)
+        direction = _common_direction(values)
+        left, right = _short(values @ direction.conj()), _short(direction)
+        residual = np.empty_like(values)
+        if abs(values.strides[0]) >= abs(values.strides[1]):
+            _subtract_outer(values, left, right, residual)
+        else:
+            _subtract_outer(values.T, right, left, residual.T)
+        wide = double(values.dtype)
+        panel = cls(left.astype(wide), right.astype(wide), residual)
+        return panel if panel._in_range() else None
+
+    @property
+    def T(self) -> Self:
+        return type(self)(self.right, self.left, self.residual.T)
+
+    def scaled(self, factors: np.ndarray) -> Self:
+        """Each row times its factor. The residual is scaled in place, so `self` is spent."""
+        np.multiply(self.residual, factors.astype(np.float32)[:, None], out=self.residual)
+        return type(self)(self.left * factors, self.right, self.residual)
+
+    @cached_property
+    def residual_squares(self) -> np.ndarray:
+        return squared_lengths(self.residual).astype(np.float64)
+
+    @cached_property
+    def right_square(self) -> float:
+        return float(np.vdot(self.right, self.right).real)
+
+    @cached_property
+    def overlap(self) -> np.ndarray:
+        """Each residual row against `right`. Computed once, so its rounding is the same in every
+        product, and cancels when a mean is subtracted."""
+        return self._residual_times(self.right.conj())
+
+    def squared_lengths(self) -> np.ndarray:
+        common = self.left * self.right_square + 2 * self.overlap
+        return (common * self.left.conj()).real + self.residual_squares
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        """self @ columns, for columns of shape (width, k)."""
+        along = self.right @ columns
+        share = along / (self.right_square or 1.0)
+        product = self._residual_times(columns - self.right.conj()[:, None] * share)
+        product += np.column_stack([self.left, self.overlap]) @ np.stack([along, share])
+        return product
+
+    def _residual_times(self, other: np.ndarray) -> np.ndarray:
+        # Scaling keeps the factor within float32's range whatever the data's units.
+        size = float(np.abs(other).max(initial=0.0)) or 1.0
+        product = self.residual @ (other / size).astype(self.residual.dtype)
+        return np.multiply(product, size, dtype=self.left.dtype)
+
+    def _in_range(self) -> bool:
+        low, high = _SAFE_SQUARES
+        squares = self.residual_squares
+        return bool(squares.max() < high) and not self.residual[squares < low].any()
+
+
+Panel = PlainPanel | SplitPanel
+
+
+def _common_direction(values: np.ndarray) -> np.ndarray:
+    """One power step on a few rows. Unlike their mean, it survives mixed signs and phases."""
+    rows = values[:: -(-len(values) // _LEAD_ROWS)].astype(double(values.dtype))
+    longest = rows[np.argmax(squared_lengths(rows))]
+    direction = (rows @ longest.conj()).conj() @ rows
+    return (direction / (np.linalg.norm(direction) or 1.0)).astype(values.dtype)
+
+
+def _short(vector: np.ndarray) -> np.ndarray:
+    """Round to 11 bits, so that the product of two such numbers is exact in float32."""
+    step = np.ldexp(1.0, np.frexp(np.abs(vector))[1] - 11)
+    return (np.round(vector / step) * step).astype(vector.dtype)
+
+
+def _subtract_outer(
+    values: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    step = max(1, _PIECE // len(right))
+    for start in range(0, len(left), step):
+        rows = slice(start, start + step)
+        np.multiply(left[rows, None], right, out=out[rows])
+        np.subtract(values[rows], out[rows], out=out[rows])
+
+
+class Summary(NamedTuple):
+    """All that one read keeps of a matrix A. Summaries of groups of columns add up."""
+
+    product: np.ndarray  # A A*
+    probe: np.ndarray  # A times a known vector
+    rounded: np.ndarray  # the diagonal of the part of A A* that was multiplied in float32
+    drift: np.ndarray  # that part's measured error, among a few sentinel rows
+    sentinels: np.ndarray  # `rounded` at those rows
+
+    def of_rows(self, rows: np.ndarray) -> "Summary":
+        product = self.product[np.ix_(rows, rows)]
+        return self._replace(product=product, probe=self.probe[rows], rounded=self.rounded[rows])
+
+    def relative_drift(self) -> float:
+        """The largest measured error of a float32 product, over the lengths of its two rows."""
+        scale = np.sqrt(np.outer(self.sentinels, self.sentinels))
+        return float((np.abs(self.drift[scale > 0]) / scale[scale > 0]).max(initial=0.0))
+
+
+class Summariser:
+    """Builds the `Summary` of panels that lie side by side."""
+
+    def __init__(self, size: int, dtype: np.dtype) -> None:
+        count = min(size, SENTINELS)
+        self._sentinels = np.arange(count) * size // count
+        self._sum = Summary(
+            np.zeros((size, size), dtype),
+            np.zeros(size, dtype),
+            np.zeros(size),
+            np.zeros((count, count), dtype),
+            np.zeros(count),
+        )
+        self._pending: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, panel: Panel, probe: np.ndarray) -> None:
+        total, probed, rounded, drift, sentinels = self._sum
+        probed += panel.times(probe[:, None])[:, 0]
+        if isinstance(panel, PlainPanel):
+            total += hermitian_product(panel.values)
+            return
+        product = hermitian_product(panel.residual)
+        total += product
+        rounded += product.diagonal().real
+        exact = hermitian_product(panel.residual[self._sentinels].astype(total.dtype))
+        drift += product[np.ix_(self._sentinels, self._sentinels)] - exact
+        sentinels += exact.diagonal().real
+        self._pending.append((panel.left, panel.overlap + panel.left * (panel.right_square / 2)))
+        if len(self._pending) == 64:
+            self._add_common_terms()
+
+    def summary(self) -> Summary:
+        if self._pending:
+            self._add_common_terms()
+        return self._sum
+
+    def _add_common_terms(self) -> None:
+        """The rank-two terms of many tiles as one product, since each sweeps the whole sum."""
+        lefts, partners = (np.array(vectors) for vectors in zip(*self._pending, strict=True))
+        total = self._sum.product
+        total += np.concatenate([lefts, partners]).T @ np.concatenate([partners, lefts]).conj()
+        self._pending.clear()

@@ -1,0 +1,174 @@
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import dasksphere as dsp
+from tests.support import assert_matches, cohort_like, dense_truth, memory
+
+VALUES = cohort_like(12, 40, np.float32)
+LABELS = {"subject": [f"s{i}" for i in range(12)], "ray": np.arange(40)}
+
+
+def bare(path, values=VALUES, **options):
+    zarr.create_array(path, data=values, **{"chunks": (4, 10)} | options)
+    return path
+
+
+def by_xarray(path, values=VALUES, zarr_format=3, **encoding):
+    dataset = xr.Dataset(
+        {"radius": (("subject", "ray"), values), "age": ("subject", np.arange(12))}, LABELS
+    )
+    encoding = {"radius": {"chunks": (4, 10)} | encoding}
+    dataset.to_zarr(path, zarr_format=zarr_format, encoding=encoding, consolidated=False)
+    return path
+
+
+STORES = {
+    "bare 2": lambda path: bare(path, zarr_format=2),
+    "bare 2, big-endian, Fortran": lambda path: bare(
+        path, VALUES.astype(">f4"), zarr_format=2, order="F"
+    ),
+    "bare 3": bare,
+    "sharded": lambda path: bare(path, shards=(8, 20)),
+    "uncompressed": lambda path: bare(path, compressors=None),
+    "xarray 2": lambda path: by_xarray(path, zarr_format=2),
+    "xarray 3": by_xarray,
+    "xarray sharded": lambda path: by_xarray(path, shards=(8, 20)),
+    "array in a group": lambda path: by_xarray(path) / "radius",
+    "group without names": lambda path: bare(zarr.create_group(path).store.root / "x").parent,
+}
+
+
+@pytest.mark.parametrize("budget", ["1kB", "1GB"])
+@pytest.mark.parametrize("kind", STORES)
+def test_every_kind_of_store_gives_the_same_answer(tmp_path, kind, budget):
+    path = STORES[kind](tmp_path / "x.zarr")
+    with memory(budget):
+        assert_matches(dsp.decompose(path, 3), dense_truth(VALUES))
+    np.testing.assert_array_equal(dsp.open(path).data, VALUES)
+
+
+def test_labels_and_covariates_come_along(tmp_path):
+    scores = dsp.decompose(by_xarray(tmp_path / "x.zarr"), 2).scores
+    assert scores.sel(subject="s7").age == 7
+
+
+def test_samples_may_lie_on_any_stored_axis_and_selections_read_only_their_chunks(tmp_path):
+    volume = xr.DataArray(
+        VALUES.reshape(12, 5, 8), dims=("scan", "y", "x"), coords={"scan": LABELS["subject"]}
+    )
+    volume.transpose("y", "x", "scan").chunk({"y": 2, "scan": 3}).to_dataset(name="v").to_zarr(
+        tmp_path / "x.zarr", consolidated=False
+    )
+    with pytest.raises(dsp.InputError, match="'y', 'x', 'scan'"):
+        dsp.open(tmp_path / "x.zarr")
+    shutil.rmtree(tmp_path / "x.zarr" / "v" / "c" / "2")
+    selection = {
+        "scan": ["s9", "s0", "s10", "s1", "s11", "s2", "s5"],
+        "y": slice(0, 4),
+        "x": [1, 2, 6],
+    }
+    cohort = dsp.open(tmp_path / "x.zarr", sample_dim="scan").sel(selection)
+    xr.testing.assert_equal(cohort.data, volume.sel(selection))
+    with memory("1kB"):
+        assert_matches(dsp.decompose(cohort, 3), dense_truth(volume.sel(selection)))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_packed_values_are_unpacked_and_their_gaps_are_errors(tmp_path, zarr_format):
+    packing = {"dtype": "int16", "scale_factor": 0.001, "add_offset": 5.0, "_FillValue": -32768}
+    path = by_xarray(tmp_path / "x.zarr", zarr_format=zarr_format, **packing)
+    truth = dense_truth(xr.open_zarr(path, consolidated=False).radius, space="euclidean")
+    assert_matches(dsp.decompose(path, 3, space="euclidean"), truth)
+    assert_matches(dsp.decompose(path / "radius", 3, space="euclidean"), truth)
+    gappy = VALUES.copy()
+    gappy[5, 7] = np.nan
+    path = by_xarray(tmp_path / "y.zarr", gappy, zarr_format, **packing)
+    for where in (path, path / "radius"):
+        with pytest.raises(dsp.InputError, match=r"Sample '?s?5'? holds NaN"):
+            dsp.decompose(where, 2).compute()
+
+
+def test_true_zeros_in_format_2_stay_zeros(tmp_path):
+    values = VALUES * (VALUES > 2)
+    group = zarr.create_group(tmp_path / "x.zarr", zarr_format=2)
+    group.create_array(
+        "x", data=values, fill_value=0, attributes={"_ARRAY_DIMENSIONS": ["sample", "f"]}
+    )
+    group.create_array(
+        "f", data=np.arange(40), fill_value=0, attributes={"_ARRAY_DIMENSIONS": ["f"]}
+    )
+    pcs = dsp.decompose(tmp_path / "x.zarr", 2)
+    assert_matches(pcs, dense_truth(values))
+    assert pcs.mode.f[0] == 0
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_stale_consolidated_metadata_hide_no_samples(tmp_path):
+    group = zarr.create_group(tmp_path / "x.zarr")
+    array = group.create_array("x", data=VALUES[:8], dimension_names=["sample", "f"])
+    zarr.consolidate_metadata(group.store)
+    array.append(VALUES[8:])
+    assert len(dsp.open(tmp_path / "x.zarr")) == 12
+
+
+@pytest.mark.parametrize("kind", ["bare 3", "sharded", "uncompressed"])
+@pytest.mark.parametrize(
+    ("keep", "message"), [(None, "missing"), (0, "truncated"), (30, "truncated")]
+)
+def test_a_lost_or_cut_chunk_is_an_error(tmp_path, kind, keep, message):
+    chunk = STORES[kind](tmp_path / "x.zarr") / "c" / "1" / "1"
+    chunk.unlink() if keep is None else chunk.write_bytes(chunk.read_bytes()[:keep])
+    for budget in ("1kB", "1GB"):
+        with memory(budget), pytest.raises(dsp.StoreError, match=message):
+            dsp.decompose(tmp_path / "x.zarr", 2).compute()
+
+
+@pytest.mark.parametrize("shards", [None, (8, 20)])
+def test_a_sparse_store_needs_saying_so(tmp_path, shards):
+    values = VALUES.copy()
+    values[4:8, 10:20] = 0
+    path = bare(tmp_path / "x.zarr", values, shards=shards)
+    with pytest.raises(dsp.StoreError, match="missing_chunks='fill'"):
+        dsp.decompose(path, 2).compute()
+    assert_matches(dsp.decompose(dsp.open(path, missing_chunks="fill"), 2), dense_truth(values))
+
+
+@pytest.mark.parametrize("missing_chunks", ["error", "fill"])
+def test_a_store_that_a_worker_cannot_see_is_an_error(tmp_path, missing_chunks):
+    pcs = dsp.decompose(
+        dsp.open(bare(tmp_path / "x.zarr"), missing_chunks=missing_chunks), 2, space="euclidean"
+    )
+    (tmp_path / "x.zarr").rename(tmp_path / "elsewhere")
+    with pytest.raises(dsp.StoreError, match="cannot see"):
+        pcs.compute()
+
+
+def test_a_rewritten_store_gets_new_keys_and_an_unchanged_one_keeps_them(tmp_path):
+    def name():
+        return dsp.gram(tmp_path / "x.zarr").data.name
+
+    array = zarr.open_array(bare(tmp_path / "x.zarr"))
+    first = name()
+    assert name() == first
+    array[0] = 2 * VALUES[0]
+    assert name() != first
+
+
+def test_wrong_paths_and_variables_are_named(tmp_path):
+    (tmp_path / "file.csv").write_text("1,2")
+    for path in (tmp_path / "nothing.zarr", tmp_path, tmp_path / "file.csv"):
+        with pytest.raises(dsp.StoreError, match="No zarr store"):
+            dsp.open(path)
+    assert not (tmp_path / "nothing.zarr").exists()
+    both = xr.Dataset(dict.fromkeys("ab", (("sample", "f"), VALUES)))
+    both.to_zarr(tmp_path / "x.zarr", consolidated=False)
+    for variable in (None, "c"):
+        with pytest.raises(dsp.InputError, match="'a', 'b'"):
+            dsp.open(tmp_path / "x.zarr", variable=variable)
+    assert dsp.open(tmp_path / "x.zarr", variable="b").data.name == "b"
+    with pytest.raises(dsp.StoreError, match="not a saved result"):
+        dsp.load(tmp_path / "x.zarr")
