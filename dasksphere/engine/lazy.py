@@ -14,6 +14,7 @@ from dask.typing import Key
 from dask.utils import funcname
 from numpy.typing import DTypeLike
 
+from dasksphere.engine.progress import progress
 from dasksphere.errors import InputError
 
 Array = np.ndarray | da.Array
@@ -159,4 +160,5 @@ def evaluate(*values: Any, keep: bool = False, **options: Any) -> tuple[Any, ...
     if not any(map(is_dask_collection, values)):
         return values
     run = dask.persist if keep else dask.compute
-    return run(*values, traverse=False, **options)
+    with progress():
+        return run(*values, traverse=False, **options)

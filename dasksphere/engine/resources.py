@@ -37,7 +37,7 @@ class Resources(NamedTuple):
     @classmethod
     def current(cls) -> "Resources":
         """Those of the default client's cluster, if there is one, and otherwise this process's."""
-        client = _active_client()
+        client = active_client()
         if client is None:
             return cls.local()
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
@@ -47,7 +47,7 @@ class Resources(NamedTuple):
         return cls(_budget(limit), max(worker["nthreads"] for worker in workers), len(workers))
 
 
-def _active_client() -> Any:
+def active_client() -> Any:
     if "distributed" not in sys.modules:
         return None
     client = getattr(dask.base.get_scheduler(), "__self__", None)
