@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dask.utils import format_bytes, format_time
 
+from dasksphere import views
 from dasksphere.engine import kernels
 from dasksphere.engine.grid import Grid
 from dasksphere.engine.layout import SLACK, Layout
@@ -71,6 +72,10 @@ class Plan:
     def __repr__(self) -> str:
         facts = [f"  {name:<15} {value}" for name, value in self.rows().items()]
         return "\n".join(["Plan", *facts, *(f"  note: {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        notes = (("note", note) for note in self.notes)
+        return views.card("Plan", views.table([*self.rows().items(), *notes]))
 
 
 class KrylovShape(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
 
+from dasksphere import views
 from dasksphere.engine import extension
 from dasksphere.engine.lazy import constant, evaluate
 from dasksphere.engine.operator import Operator
@@ -185,6 +186,11 @@ class Cohort:
         return "\n".join(
             ["Cohort", *(f"  {name:<12} {fact}" for name, fact in self.rows().items())]
         )
+
+    def _repr_html_(self) -> str:
+        facts = (row for row in self.rows().items() if row[0] != "coordinates")
+        coords = {**self.samples.coords, **self.features.coords}
+        return views.card("Cohort", views.table(facts), views.labels(coords))
 
     def _changed(self, parts: Parts, weights: np.ndarray | None, gram: Summary | None) -> Self:
         changed = copy.copy(self)

@@ -13,6 +13,7 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 
+from dasksphere import views
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import StoreError
@@ -146,6 +147,14 @@ class Result:
         lines = [f"  {name:<{width}}  {describe(array)}" for name, array in self.variables.items()]
         lines += [f"  {name:<{width}}  {value!r}" for name, value in self.settings.items()]
         return "\n".join([type(self).__name__, *lines])
+
+    def _repr_html_(self) -> str:
+        variables = self.variables
+        values = {name: describe(array) for name, array in variables.items()} | self.settings
+        rows = [(name, value, self._declared[name].__doc__) for name, value in values.items()]
+        coords = {name: c for array in variables.values() for name, c in array.coords.items()}
+        fields = views.table(rows, ("Name", "Value", "Meaning"))
+        return views.card(type(self).__name__, fields, views.labels(coords))
 
     # A result is a collection of its lazy variables, optimised together with other dask arrays.
     __dask_optimize__ = da.Array.__dict__["__dask_optimize__"]
