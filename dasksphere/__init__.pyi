@@ -5,6 +5,7 @@ from .decomposition import decompose as decompose
 from .decomposition import gram as gram
 from .decomposition import plan as plan
 from .engine.planner import Plan as Plan
+from .engine.progress import progress as progress
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
@@ -27,3 +28,4 @@ from .numerics.sphere import sphere_distance as sphere_distance
 from .numerics.sphere import tangent_sign as tangent_sign
 from .numerics.sphere import to_dec_inc as to_dec_inc
 from .numerics.sphere import to_lat_lon as to_lat_lon
+from .report import write_report as write_report

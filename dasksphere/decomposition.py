@@ -16,6 +16,7 @@ from dasksphere.errors import InputError
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
+from dasksphere.plot import spectra
 
 COMPONENT = "component"
 _USUAL_COMPONENTS = 10
@@ -69,6 +70,28 @@ class Decomposition(Result):
         )
         samples = samples + self.mean if self.center else samples
         return samples.drop_attrs(deep=False).assign_attrs(self.features.attrs).rename(None)
+
+    def plot_scree(self, *, intervals: Any = None, ax: Any = None) -> Any:
+        """Draw the shares about the mode, with `intervals` (component, 2) for the eigenvalues."""
+        return spectra.scree(self, intervals, ax)
+
+    def plot_scores(self, components: Any = None, *, groups: Any = None, ax: Any = None) -> Any:
+        """Scatter two components' scores, by default the first two about the mode, by group."""
+        return spectra.scores(self, components, groups, ax)
+
+    def plot_mode(
+        self,
+        component: int | None = None,
+        *,
+        sd: float = 3,
+        kind: str | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the mode +/- `sd` standard deviations along a component: Dryden's Figure 2.
+
+        `kind` is "curve", "image", "landmarks" or "surface"; left out, it follows the features.
+        """
+        return spectra.mode(self, component, sd, kind, ax)
 
     def _labelled_scores(self, scores: Any) -> xr.DataArray:
         if not isinstance(scores, xr.DataArray):

@@ -43,17 +43,21 @@ def save(
     contents: Contents, path: PathLike, overwrite: bool, storage_options: Mapping[str, Any] | None
 ) -> None:
     target = Location.of(path, storage_options)
-    origin = contents.features.origin if contents.features else None
+    require_target(target, overwrite, contents.features.origin if contents.features else None)
+    dataset, header = _encode(contents)
+    with replacing.draft_of(target) as draft:
+        _write(dataset, header, draft)
+        _require_free(target, overwrite)
+
+
+def require_target(target: Location, overwrite: bool, origin: Location | None) -> None:
+    """Refuse a place where saving would harm the data at `origin`, or anything else."""
     if origin is not None and target.holds(origin):
         raise StoreError(
             f"{target.name} overlaps the data's own store, {origin.name}. Save elsewhere."
         )
     _require_free(target, overwrite)
     _require_outside_stores(target)
-    dataset, header = _encode(contents)
-    with replacing.draft_of(target) as draft:
-        _write(dataset, header, draft)
-        _require_free(target, overwrite)
 
 
 def _require_outside_stores(target: Location) -> None:

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+from dasksphere.engine.lazy import evaluate
 from dasksphere.errors import InputError
 from dasksphere.extras import require
+from dasksphere.labels.axes import Samples, coords_on
+from dasksphere.labels.cohort import Cohort
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,15 +24,19 @@ MOST_LEGEND_ENTRIES = 20
 MOST_VECTOR_POINTS = 5000
 
 
+class CannotDraw(InputError):
+    """The data are sound, but no picture of this kind suits their shape."""
+
+
 def matplotlib(module: str) -> Any:
     return require(f"matplotlib.{module}", extra="plot")
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     """The axes given, or those of a new figure."""
-    if ax is None:
-        _, ax = matplotlib("pyplot").subplots(figsize=size, layout="constrained")
-    return ax
+    if ax is not None:
+        return ax
+    return matplotlib("pyplot").subplots(figsize=size, layout="constrained")[1]
 
 
 def verbatim(text: object) -> str:
@@ -41,9 +49,10 @@ def legend(ax: Axes, entries: Mapping[Any, Any], **placement: Any) -> None:
         ax.legend(entries.values(), map(verbatim, entries), frameon=False, **placement)
 
 
-def styled_groups(groups: Any, n: int) -> Iterator[tuple[Any, np.ndarray, dict[str, Any]]]:
+def styled_groups(groups: Any, data: Any) -> Iterator[tuple[Any, np.ndarray, dict[str, Any]]]:
     """Each group's name, rows and style. Markers vary too, so that groups survive a grey print."""
-    groups = np.zeros(n) if groups is None else np.asarray(groups)
+    n = len(data)
+    groups = np.zeros(n) if groups is None else _samples_of(data).match(groups, "groups")
     if groups.shape != (n,):
         raise InputError(
             f"groups has shape {groups.shape}; give one label for each of {n} samples."
@@ -53,6 +62,18 @@ def styled_groups(groups: Any, n: int) -> Iterator[tuple[Any, np.ndarray, dict[s
     for code, name in enumerate(names):
         style = {"color": f"C{code}", "marker": MARKERS[code % len(MARKERS)]}
         yield name, codes == code, {**style, "s": 4 if crowded else 24, "rasterized": crowded}
+
+
+def _samples_of(data: Any) -> Samples:
+    if not isinstance(data, xr.DataArray):
+        return Samples("sample", len(data))
+    return Samples(data.dims[0], len(data), coords_on(data.coords, data.dims[:1]))
+
+
+def loaded(data: Any) -> Any:
+    """A DataArray in memory, or else a NumPy array."""
+    data = data.data if isinstance(data, Cohort) else data
+    return evaluate(data)[0] if isinstance(data, xr.DataArray) else np.asarray(data)
 
 
 def colour_scale(values: np.ndarray, *, about_zero: bool = True) -> Any:

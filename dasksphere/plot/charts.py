@@ -43,12 +43,16 @@ def scree(
 def scores(
     points: ArrayLike,
     *,
-    groups: ArrayLike | None = None,
+    groups: Any = None,
     labels: Sequence[str] = ("", ""),
     ax: Axes | None = None,
 ) -> Axes:
-    """Scatter (sample, 2) scores on equal scales, with a colour and marker for each group."""
-    points = np.asarray(points)
+    """Scatter (sample, 2) scores on equal scales, with a colour and marker for each group.
+
+    `groups`, here and in every plot, is a sample coordinate's name or a label for each sample.
+    """
+    data = canvas.loaded(points)
+    points = np.asarray(data)
     if points.ndim != 2 or points.shape[1] != 2 or np.iscomplexobj(points):
         raise InputError(
             f"Scores to plot must be real, of shape (sample, 2), not {points.dtype} {points.shape}."
@@ -56,7 +60,7 @@ def scores(
     ax = canvas.axes(ax, (6, 5))
     entries = {
         name: ax.scatter(*points[rows].T, alpha=0.8, linewidths=0, **style)
-        for name, rows, style in canvas.styled_groups(groups, len(points))
+        for name, rows, style in canvas.styled_groups(groups, data)
     }
     if groups is not None:
         canvas.legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import dask
 import numpy as np
 import xarray as xr
 
+from dasksphere.engine.lazy import evaluate
 from dasksphere.errors import InputError, require_choice
 from dasksphere.plot import canvas, points, surfaces
 
@@ -96,7 +96,7 @@ def _loaded(first: Any, second: Any) -> tuple[xr.DataArray, xr.DataArray]:
             second = second.transpose(*first.dims).sel(first.indexes)
         else:
             second = np.asarray(second)
-        return dask.compute(first, first.copy(data=getattr(second, "variable", second)))
+        return evaluate(first, first.copy(data=getattr(second, "variable", second)))
     except (KeyError, ValueError) as error:
         raise InputError(f"The two arrays to draw have different features: {error}") from error
 
@@ -113,7 +113,7 @@ def _checked_kind(values: xr.DataArray, kind: str | None) -> str:
         require_choice("kind", kind, KINDS)
     possible = [name for name, fitting in fits.items() if fitting and kind in (None, name)]
     if not possible:
-        raise InputError(
+        raise canvas.CannotDraw(
             f"Cannot draw {values.dtype} features {dict(values.sizes)} as {kind or 'a picture'}. "
             "A surface needs coordinates x, y and z; landmarks, 2 or 3 columns; an image, 2 or 3 "
             "dimensions. Of other complex features, draw the real part or the modulus."

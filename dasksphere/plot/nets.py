@@ -22,7 +22,7 @@ NET_ID = "dasksphere-net"
 def stereonet(
     directions: ArrayLike | None = None,
     *,
-    groups: ArrayLike | None = None,
+    groups: Any = None,
     axial: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -33,11 +33,12 @@ def stereonet(
     ax = _net(ax)
     if directions is None:
         return ax
-    vectors = _unit_vectors(directions)
+    data = canvas.loaded(directions)
+    vectors = _unit_vectors(data)
     if axial:
         vectors = np.where(vectors[:, 2:] < 0, -vectors, vectors)
     entries = {}
-    for name, rows, style in canvas.styled_groups(groups, len(vectors)):
+    for name, rows, style in canvas.styled_groups(groups, data if data.ndim > 1 else vectors):
         entries[name] = _mark(ax, vectors[rows], **style)
     if groups is not None:
         canvas.legend(ax, entries, loc="upper left", bbox_to_anchor=(0.95, 1))
@@ -102,7 +103,9 @@ def _first_exit(inside: Callable[[float], Any], start: float) -> float:
 def _unit_vectors(directions: ArrayLike) -> np.ndarray:
     vectors = np.atleast_2d(np.asarray(directions))
     if vectors.ndim != 2 or vectors.shape[1] != 3 or np.iscomplexobj(vectors):
-        raise InputError(f"A stereonet shows real (sample, 3) directions, not {vectors.shape}.")
+        raise canvas.CannotDraw(
+            f"A stereonet shows real (sample, 3) directions, not {vectors.shape}."
+        )
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     if not (usable := np.isfinite(lengths) & (lengths > 0)).all():
         raise InputError(f"Sample {usable.argmin()} is zero or not finite: it has no direction.")

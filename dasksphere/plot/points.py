@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dasksphere.errors import InputError
 from dasksphere.plot import canvas
 
 if TYPE_CHECKING:
@@ -21,15 +20,16 @@ def landmarks(
     configurations: ArrayLike,
     *,
     mean: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
+    groups: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Scatter (specimen, landmark, coordinate) points by group, under their `mean`."""
-    configurations = np.asarray(configurations)
+    data = canvas.loaded(configurations)
+    configurations = np.asarray(data)
     flat = _Projection(ax, configurations)
     entries = {
         name: flat.scatter(configurations[rows], alpha=0.7, linewidths=0, **style | {"s": 10})
-        for name, rows, style in canvas.styled_groups(groups, len(configurations))
+        for name, rows, style in canvas.styled_groups(groups, data)
     }
     entries = {} if groups is None else entries
     if mean is not None:
@@ -81,7 +81,7 @@ class _Projection:
 
     def __init__(self, ax: Axes | None, points: np.ndarray) -> None:
         if points.ndim < 2 or points.shape[-1] not in (2, 3):
-            raise InputError(
+            raise canvas.CannotDraw(
                 f"Landmarks need 2 or 3 coordinates on their last axis, not shape {points.shape}."
             )
         points = points.reshape(-1, points.shape[-1])

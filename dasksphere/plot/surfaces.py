@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from dasksphere.errors import InputError
 from dasksphere.plot import canvas
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def triangulate(directions: np.ndarray) -> np.ndarray:
     try:
         faces = ConvexHull(directions).simplices
     except (QhullError, ValueError) as error:
-        raise InputError("These rays do not span a surface; use kind='curve'.") from error
+        raise canvas.CannotDraw("These rays do not span a surface; use kind='curve'.") from error
     corners = directions[faces]
     edges = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
     faces = np.where(np.linalg.det(corners)[:, None] > 0, faces, faces[:, ::-1])

@@ -127,7 +127,7 @@ def test_a_cone_is_outlined_at_its_angle_though_its_opposite_is_inside_too(angle
     ("draw", "cause"),
     [
         (lambda: plot.scores(np.ones((3, 3))), "shape"),
-        (lambda: plot.scores(np.ones((3, 2)), groups=[1, 2]), "one label for each"),
+        (lambda: plot.scores(np.ones((3, 2)), groups=[1, 2]), "2 entries"),
         (lambda: plot.stereonet(np.ones((3, 4))), "directions"),
         (lambda: plot.stereonet([[1, 0, 0], [0, 0, 0]]), "Sample 1"),
         (lambda: plot.variation(np.ones(5), np.ones(4)), "different features"),

@@ -38,7 +38,7 @@ def export(
     require_choice("extension", suffix, (".csv", ".tsv", ".nii", ".nii.gz", ".gii"))
     if target.is_dir() or (target.exists() and not overwrite):
         raise StoreError(f"{target} exists. Choose another path, or pass overwrite=True.")
-    with _drafted(target) as draft:
+    with drafted(target) as draft:
         if suffix in (".csv", ".tsv"):
             write_table(result, variable, draft)
         elif suffix == ".gii":
@@ -49,7 +49,7 @@ def export(
 
 
 @contextmanager
-def _drafted(target: Path) -> Iterator[Path]:
+def drafted(target: Path) -> Iterator[Path]:
     """A path of the same name that takes the place of `target` once it is written in full."""
     try:
         with TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:

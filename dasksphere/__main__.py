@@ -1,0 +1,5 @@
+"""`python -m dasksphere`."""
+
+from dasksphere.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,71 @@
+"""The `dasksphere` command. Nothing heavy is imported until the arguments have been read."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from dasksphere.cli.parser import UsageError, build_parser
+from dasksphere.errors import ConvergenceError, InputError
+
+EXIT_CODES = {InputError: 1, UsageError: 2, ConvergenceError: 3, KeyboardInterrupt: 130}
+OTHER_FAILURE = 4
+
+
+class Outcome(NamedTuple):
+    """What a command has to say: to a person, and with --json."""
+
+    text: str
+    data: dict[str, Any]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = build_parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            outcome = _run(args)
+    except (Exception, KeyboardInterrupt) as error:
+        if "--debug" in argv:
+            raise
+        return _report_failure(error, as_json="--json" in argv)
+    print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text)
+    return 0
+
+
+def _run(args: Any) -> Outcome:
+    from dasksphere.cli.session import configured
+
+    with configured(args):
+        return import_module(f"dasksphere.cli.{args.command}").run(args)
+
+
+def _report_failure(error: BaseException, *, as_json: bool) -> int:
+    """One line; after it, where several files are at fault, a line for each."""
+    code = next((c for kind, c in EXIT_CODES.items() if isinstance(error, kind)), OTHER_FAILURE)
+    problems = getattr(error, "problems", [])
+    message = _one_line(error)
+    if isinstance(error, KeyboardInterrupt):
+        message = "interrupted"
+    elif len(problems) > 1:
+        message = f"{len(problems)} problems in the files:"
+    elif code == OTHER_FAILURE and not isinstance(error, ImportError | OSError):
+        message = f"{type(error).__name__}: {message} (--debug shows where)"
+    listed = map(_one_line, problems) if len(problems) > 1 else ()
+    print(f"dasksphere: error: {message}", *listed, sep="\n  ", file=sys.stderr)
+    if as_json:
+        details = [problem._asdict() for problem in problems]
+        print(json.dumps({"error": message, "exit_code": code, "problems": details}))
+    return code
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"dasksphere: warning: {_one_line(message)}", file=sys.stderr)
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).split())

@@ -1,0 +1,15 @@
+"""`dasksphere report`."""
+
+from argparse import Namespace
+from pathlib import PurePath
+
+import dasksphere as dsp
+from dasksphere.cli import Outcome
+from dasksphere.engine.locations import Location
+
+
+def run(args: Namespace) -> Outcome:
+    result = dsp.load(args.result)
+    page = args.out or f"{PurePath(Location.of(args.result).path).stem}.html"
+    dsp.write_report(result, page, groups=args.groups, title=args.title, overwrite=args.overwrite)
+    return Outcome(f"Wrote {page}", {"kind": type(result).__name__, "written": {"page": page}})

@@ -1,0 +1,102 @@
+"""What the commands share: settings, the cluster, reading a store and saving a result."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+
+import dasksphere as dsp
+from dasksphere.cli.parser import UsageError
+from dasksphere.engine.locations import Location
+from dasksphere.engine.resources import Resources
+from dasksphere.errors import InputError
+from dasksphere.labels.cohort import Cohort
+from dasksphere.labels.result import Result
+from dasksphere.labels.saving import require_target
+
+R = TypeVar("R", bound=Result)
+GATHERED_SHARE = 0.1  # of the memory budget; a larger result is written by the tasks that make it
+
+
+@contextmanager
+def configured(args: Namespace) -> Iterator[None]:
+    """Apply the options that every command has."""
+    settings = {"dasksphere.memory": args.memory} if args.memory is not None else {}
+    if args.quiet:
+        settings["dasksphere.progress"] = False
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(settings))
+        Resources.local()  # refuses a bad budget before any work
+        files = {
+            "ca_file": args.tls_ca_file,
+            "client_cert": args.tls_cert,
+            "client_key": args.tls_key,
+        }
+        tls = {f"tls_{name}": path for name, path in files.items() if path}
+        if args.scheduler:
+            stack.enter_context(_connect(args.scheduler, tls))
+        elif tls:
+            raise UsageError("the --tls options need --scheduler")
+        yield
+
+
+def _connect(address: str, tls: dict[str, str]) -> Any:
+    from distributed import Client, Security
+
+    for path in tls.values():
+        if not Path(path).is_file():
+            raise InputError(f"The TLS file {path} does not exist.")
+    security: Any = Security(require_encryption=True if tls else None, **tls)
+    if "://" not in address:
+        address = f"{'tls' if security.require_encryption else 'tcp'}://{address}"
+    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+        raise UsageError(f"{address} needs --tls-ca-file, --tls-cert and --tls-key")
+    try:
+        return Client(address, security=security)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConnectionError(f"Cannot use the scheduler at {address}: {error}") from error
+
+
+def open_cohort(args: Namespace) -> Cohort:
+    """The store that `args` name. A bad --out is refused here, before any data are read."""
+    cohort = dsp.open(
+        args.store,
+        variable=args.variable,
+        sample_dim=args.sample_dim,
+        missing_chunks=args.missing_chunks,
+    )
+    if getattr(args, "out", None):
+        require_target(Location.of(args.out), args.overwrite, cohort.features.origin)
+    return Cohort(
+        cohort,
+        mask=args.mask,
+        feature_weights=args.feature_weights,
+        weights=args.weights,
+        nan=args.nan,
+    )
+
+
+def saved(result: R, path: str | Path, overwrite: bool) -> R:
+    """Save a lazy result, computing it once, and return it with its small variables in memory."""
+    if result.to_dataset().nbytes > GATHERED_SHARE * Resources.local().memory:
+        result.save(path, overwrite)
+        return dsp.load(path)
+    result = result.compute()
+    result.save(path, overwrite)
+    return result
+
+
+def json_values(array: Any) -> Any:
+    """Nested lists that strict JSON can hold: null for NaN and infinity, pairs for complex."""
+    return _finite(array.values.tolist())
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, complex):
+        value = [value.real, value.imag]
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not abs(value) < float("inf") else value

@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import dasksphere as dsp
+from dasksphere.cli import main
+from tests.support import cohort_like
+
+SCRIPT = "<script>document.title='ran'</script>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    x = dsp.datasets.cortical(4, 300).assign_coords(
+        subject=[SCRIPT, "=1+1", "c", "d"], group=("subject", [SCRIPT, "$x^$"] * 2)
+    )
+    dsp.decompose(x, 3).save(folder / "pcs.zarr")
+    page = folder / "pcs.html"
+    argv = [folder / "pcs.zarr", "--out", page, "--groups", "group", "--title", f"</title>{SCRIPT}"]
+    assert main(["report", *map(str, argv)]) == 0
+    return page
+
+
+def assert_whole_and_inert(page):
+    assert "script" not in page.tags
+    assert f"{SCRIPT}, =1+1" in page.text
+    assert "about the mode" in page.text
+    assert [source[:15] for source in page.sources] == ["data:image/png;"] * 4
+
+
+def test_the_page_holds_its_figures_and_keeps_labels_as_text(report):
+    assert_whole_and_inert(Page(report.read_text("utf-8")))
+
+
+def test_a_real_browser_reads_it_so_too(report, tmp_path):
+    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom"
+    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    options = [f"--{flag}" for flag in flags.split()]
+    command = [browser, *options, f"--user-data-dir={tmp_path}", report.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert_whole_and_inert(Page(dom))
+    assert "<title>&lt;/title&gt;" in dom
+
+
+def test_figures_that_do_not_suit_are_left_out_but_wrong_groups_are_an_error(tmp_path):
+    pcs = dsp.decompose(cohort_like(8, 12, complex).reshape(8, 3, 4), 3)
+    assert len(Page(dsp.write_report(pcs, tmp_path / "a.html").read_text("utf-8")).sources) == 2
+    with pytest.raises(dsp.InputError, match="not a sample coordinate"):
+        dsp.write_report(pcs, tmp_path / "b.html", groups="age")
+
+
+def test_an_existing_file_is_kept(report):
+    with pytest.raises(dsp.StoreError, match="exists"):
+        dsp.write_report(dsp.decompose(np.eye(2), 1), report)
