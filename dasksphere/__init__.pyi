@@ -11,6 +11,7 @@ from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .io.exports import export as export
 from .io.exports.frames import to_pandas as to_pandas
+from .io.ingestion import ingest as ingest
 from .io.landmarks import read_landmarks as read_landmarks
 from .io.problems import FileError as FileError
 from .io.rays import radial_lengths as radial_lengths

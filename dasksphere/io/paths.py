@@ -44,10 +44,15 @@ def find_files(paths: Paths, suffixes: Collection[str]) -> list[Path]:
         raise InputError("No files were given; pass paths, a folder or a pattern such as '*.tps'.")
     seen = set()
     for file in found:
-        if (absolute := os.path.abspath(file)) in seen:  # noqa: PTH100  (resolve is far slower)
+        if (name := absolute(file)) in seen:
             raise InputError(f"{file} is given twice; list each file once.")
-        seen.add(absolute)
+        seen.add(name)
     return found
+
+
+def absolute(path: Path) -> str:
+    """Unlike `Path.resolve`, this asks nothing of the file system, which counts with many files."""
+    return os.path.abspath(path)  # noqa: PTH100
 
 
 def local_path(path: PathLike) -> Path:

@@ -73,7 +73,7 @@ def parsed_as(format_name: str) -> Iterator[None]:
 def quoted(text: object) -> str:
     """A user's text, short and free of control characters, for a message."""
     text = str(text)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= 60 else f"{text[:25]}...{text[-32:]}")
 
 
 def listed(items: Iterable[object], most: int = 5) -> str:

@@ -5,7 +5,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from dasksphere.errors import InputError
 from dasksphere.io.problems import Malformed, quoted
@@ -19,15 +22,16 @@ _NUMBER = {
 _FORMULA = re.compile(r"'*\s*[-+=@]|'*[\t\r]")
 
 
-def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """The lines of a text file: UTF-8, with or without a byte-order mark, unless told otherwise."""
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Open a text file: UTF-8, with or without a byte-order mark, unless told otherwise."""
     try:
         name = codecs.lookup(encoding or "utf-8").name
     except LookupError:
         raise InputError(f"encoding={encoding!r} is not known; try 'cp1252' or 'utf-16'.") from None
     try:
         with path.open(encoding="utf-8-sig" if name == "utf-8" else name) as file:
-            yield from file
+            yield file
     except UnicodeError:
         lines = enumerate(path.read_bytes().decode(name, "replace").splitlines(), start=1)
         raise Malformed(
@@ -35,6 +39,11 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             "encoding='cp1252' (Windows) or encoding='utf-16'.",
             next((number for number, line in lines if "\ufffd" in line), None),
         ) from None
+
+
+def read_lines(path: Path, encoding: str | None, most: int | None = None) -> list[str]:
+    with open_text(path, encoding) as file:
+        return list(islice(file, most))
 
 
 def to_number(text: str, decimal: str = ".,") -> float | None:

@@ -176,6 +176,8 @@ MALFORMED = [
     ("a.fcsv", fcsv({"N": (1, 2, 3), "N ": (4, 5, 6)}), 5, "both labelled 'N'"),
     ("a.mrk.json", markups({"N": [1, 2]}), None, "control point 1"),
     ("a.mrk.json", '{\n"markups": [,]}', 2, "not valid JSON"),
+    ("a.mrk.json", markups({"N": [1, 2, 3], "": [4, 5, 6]}), None, "point 2 has no label"),
+    ("a.mrk.json", markups({"N": 0}).replace('"position"', '"positionStatus"'), None, "status"),
     ("a.mrk.json", "[" * 100_000, None, "nested"),
     ("a.csv", WIDE.replace("y3", "size"), None, "no column for its y"),
     ("a.csv", LONG.replace("a,2", "a,1"), 3, "comes twice"),

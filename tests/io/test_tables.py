@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dasksphere as dsp
+from dasksphere.io.tables import cells
 
 TABLE = "id,site,a,b\n007,Åby,1.5,-2.25\n008,Ely,1234.5,3\n010,Åby,0.125,4e-3\n"
 VALUES = [[1.5, -2.25], [1234.5, 3], [0.125, 0.004]]
@@ -64,6 +65,8 @@ def test_a_table_reads_alike_however_it_was_saved(write, text):
         (TABLE.replace("1234.5", "inf"), 3, "not a number"),
         ("a,b\n1 mm,2\n3 mm,4\n", 2, "no unit"),
         (TABLE.replace("b\n", "b\n,,mm,mm\n"), 2, "row of units"),
+        (TABLE.replace("b\n", "b\ntext,text,,\n"), 2, "gives units"),
+        ("a,b\n1,5\n2,7\n3,1\n4,2\n10,15\n", 6, "sums up"),
         (TABLE + "Total,,1236.125,0.754\n", 5, "sums up"),
         (TABLE.replace(",3\n", "\n"), 3, "3 cells"),
         (TABLE.replace("1234.5", "1234,5"), 3, "5 cells"),
@@ -111,6 +114,7 @@ def test_a_table_without_a_header_keeps_its_first_row(write):
 def test_row_names_as_r_and_pandas_write_them(write):
     from_r = dsp.read_table(write("r.txt", '"a" "b"\n"p" 1 5\n"q" 3 4\n'))
     assert from_r.sel(sample="q", feature="a") == 3
+    assert dsp.read_table(write("e.csv", "a,b,\n1,5,p\n3,4,q\n")).equals(from_r)
     from_pandas = dsp.read_table(write("p.csv", ",0,1\n0,1.5,2\n1,3.5,4\n"))
     assert from_pandas.values.tolist() == [[1.5, 2], [3.5, 4]]
 
@@ -124,6 +128,42 @@ def test_missing_values_are_nan_but_text_stays_text(write):
 def test_a_column_that_starts_empty_is_still_a_feature(write):
     x = dsp.read_table(write("t.csv", "a,b,c\n" + "1,,3\n" * 4000 + "1,2.5,3\n"))
     assert x[-1].values.tolist() == [1, 2.5, 3]
+
+
+@pytest.mark.parametrize(("delimiter", "decimal"), [",.", ";,", " ."])
+def test_long_files_are_read_as_carefully_as_short_ones(write, monkeypatch, delimiter, decimal):
+    monkeypatch.setattr(cells, "_BATCH_CHARACTERS", 10_000)
+    values = np.random.default_rng(0).normal(size=(1500, 2))
+    frame = pd.DataFrame(
+        {"id": [f"{n:04}" for n in range(1500)], "a": values[:, 0], "b": values[:, 1]}
+    )
+    frame["note"] = [
+        "two\nlines" if n % 450 == 449 else "NA" if n % 2 else "a b" for n in range(1500)
+    ]
+    text = frame.to_csv(sep=delimiter, decimal=decimal, index=False, lineterminator="\n")
+    x = dsp.read_table(write("t.csv", text))
+    np.testing.assert_array_equal(x, values)
+    assert x["sample"].values.tolist() == frame["id"].tolist()
+    assert x["note"].values.tolist() == frame["note"].tolist()
+
+    lines = text.splitlines()
+    other_mark = "1.5" if decimal == "," else '"1,5"'
+    for row in [
+        "x 1 2",
+        "x 1 2 n 3",
+        "x TRUE 2 n",
+        "x inf 2 n",
+        f"x {other_mark} 2 n",
+        "x 1\x002 2 n",
+    ]:
+        bad = "\n".join([*lines[:1200], row.replace(" ", delimiter), *lines[1200:]])
+        with pytest.raises(dsp.FileError, match="line 1201"):
+            dsp.read_table(write("t.csv", bad))
+
+
+def test_categories_spelt_in_two_ways_are_pointed_out(write):
+    with pytest.warns(UserWarning, match="'Male', 'male.'"):
+        dsp.read_table(write("t.csv", "sex,a,b\nMale,1,2\nmale.,3,4\nMale,5,7\n"))
 
 
 def test_features_and_covariates_can_be_chosen(write):
@@ -177,6 +217,9 @@ def test_a_workbook_with_a_title_and_a_margin(tmp_path):
     assert x["sample"].values.tolist() == ["7", "8", "9"]
 
     book["Empty"].append(["notes"])
+    book.save(tmp_path / "t.xlsx")
+    assert dsp.read_table(tmp_path / "t.xlsx").equals(x)
+    book["Empty"].append([1, 2])
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(dsp.FileError, match="sheet="):
         dsp.read_table(tmp_path / "t.xlsx")

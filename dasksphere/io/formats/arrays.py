@@ -1,6 +1,10 @@
 """NumPy and netCDF files."""
 
+import io
+import math
+import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,46 +12,69 @@ import numpy as np
 import xarray as xr
 
 from dasksphere.extras import require
-from dasksphere.io.paths import suffix_of
 from dasksphere.io.problems import Malformed, listed, parsed_as, quoted
 from dasksphere.io.samples import Samples
 from dasksphere.io.tables.header import is_id_name
 
 NUMPY_SUFFIXES = (".npy", ".npz")
 NETCDF_SUFFIXES = (".nc", ".nc4", ".netcdf")
+# numpy.save pads the header of any plain array to this length, which its first bytes state.
+_NPY_HEADER_BYTES = 128
+_NPY_PREFIX = np.lib.format.magic(1, 0) + (_NPY_HEADER_BYTES - 10).to_bytes(2, "little")
 
 
 @dataclass(frozen=True)
-class _MappedRows:
-    """A large .npy file, mapped anew for each slice so that rows already read leave memory."""
+class RowsOnDisk:
+    """An array that lies in a file in C order, and is read only when sliced."""
 
     path: Path
+    offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.load(self.path, mmap_mode="r")[rows]
+        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[rows]
 
 
 def read_numpy(path: Path, variable: str | None, stacked: bool | None) -> Samples:
     """`stacked=None` takes the first axis for samples if there is more than one axis."""
-    mapped = stacked is not False and suffix_of(path) == ".npy"
     with parsed_as("a NumPy array of numbers"):
-        values = np.load(path, allow_pickle=False, mmap_mode="r" if mapped else None)
-        if not isinstance(values, np.ndarray):
+        values: Any = _locate_npy(path) or np.load(path, allow_pickle=False)
+        if isinstance(values, np.lib.npyio.NpzFile):
             with values as archive:
                 values = archive[_choose(variable, archive.files)]
-    if stacked is None:
-        stacked = values.ndim > 1
-    if not stacked:
-        values = values[None]
-    elif isinstance(values, np.memmap):
-        values = _MappedRows(path, values.shape, values.dtype)
-    return Samples(values, ("subject", *unnamed_dims(len(values.shape) - 1)))
+    if not (len(values.shape) > 1 if stacked is None else stacked):
+        on_disk = isinstance(values, RowsOnDisk)
+        values = (
+            RowsOnDisk(path, values.offset, (1, *values.shape), values.dtype)
+            if on_disk
+            else values[None]
+        )
+    n_axes = len(values.shape) - 1
+    dims = ["feature"] if n_axes == 1 else [f"feature_{axis}" for axis in range(n_axes)]
+    return Samples(values, ("subject", *dims))
 
 
-def unnamed_dims(count: int) -> list[str]:
-    return ["feature"] if count == 1 else [f"feature_{axis}" for axis in range(count)]
+def _locate_npy(path: Path) -> RowsOnDisk | None:
+    """Where the values of an ordinary .npy file lie; None for all else that NumPy can load."""
+    with path.open("rb", buffering=0) as file:
+        start, size = file.read(_NPY_HEADER_BYTES), file.seek(0, os.SEEK_END)
+    header = _parse_npy_header(start)
+    if header is None:
+        return None
+    shape, dtype = header
+    if size < _NPY_HEADER_BYTES + math.prod(shape) * dtype.itemsize:
+        raise Malformed(f"it is cut short: it is too small for an array of shape {shape}.")
+    return RowsOnDisk(path, _NPY_HEADER_BYTES, shape, dtype)
+
+
+@lru_cache(maxsize=16)  # A cohort's files share one header, and parsing it costs more than reading.
+def _parse_npy_header(start: bytes) -> tuple[tuple[int, ...], np.dtype] | None:
+    if not start.startswith(_NPY_PREFIX):
+        return None
+    header = io.BytesIO(start[np.lib.format.MAGIC_LEN :])
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
+    return None if fortran_order or dtype.hasobject or min(shape, default=0) < 1 else (shape, dtype)
 
 
 def read_netcdf(path: Path, variable: str | None, stacked: bool | None) -> Samples:

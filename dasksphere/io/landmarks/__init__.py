@@ -1,7 +1,6 @@
 """Landmark files: TPS, NTS, Morphologika, 3D Slicer and tables."""
 
 from collections.abc import Callable, Sequence
-from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -114,7 +113,7 @@ def _reader(path: Path, encoding: str | None) -> Reader:
         return READERS[suffix]
     if suffix != ".txt" and suffix in (*TABLE_SUFFIXES, ".xls", ".ods"):
         return read_columns
-    head = [line.strip().lower() for line in islice(read_lines(path, encoding), 100)]
+    head = [line.strip().lower() for line in read_lines(path, encoding, most=100)]
     if any(SECTION.match(line) for line in head):
         return read_morphologika
     if any(line.replace(" ", "").startswith(("lm=", "lm3=")) for line in head):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dasksphere.io.landmarks.specimen import Options, Specimen, blank_out
 from dasksphere.io.problems import Malformed, listed, quoted
+from dasksphere.io.tables.oddities import refuse_rows_of_notes
 from dasksphere.io.tables.parse import load_table
 from dasksphere.io.tables.table import Table
 from dasksphere.io.text import first_repeat
@@ -32,6 +33,7 @@ def read_columns(path: Path, options: Options) -> list[Specimen]:
         as_text=LABEL_COLUMNS,
         is_strict=lambda name: any(s.fullmatch(name) for s in _SPELLINGS) or name in "xyzXYZ",
     )
+    refuse_rows_of_notes(table)
     names = [*table.names, *table.text]
     for spelling in _SPELLINGS:
         matches = [match for name in names if (match := spelling.fullmatch(name))]

@@ -21,7 +21,7 @@ _STATUS_COLUMN, _PLACED = 14, "2"
 
 
 def read_fcsv(path: Path, options: Options) -> list[Specimen]:
-    lines = list(read_lines(path, options.encoding))
+    lines = read_lines(path, options.encoding)
     system, system_line = _setting(lines, "CoordinateSystem")
     columns, columns_line = _setting(lines, "columns")
     delimiter = max(",;\t", key=columns.count)
@@ -98,8 +98,11 @@ def _objects(parent: Any, key: str) -> list[dict]:
 
 
 def _position(control: dict, index: int) -> list[float]:
-    if str(control.get("positionstatus", "defined")).strip().lower() != "defined":
+    status = str(control.get("positionstatus", "defined")).strip().lower()
+    if status in ("undefined", "preview", "missing"):
         return [math.nan] * 3
+    if status != "defined":
+        raise Malformed(f"control point {index + 1} has the unknown status {quoted(status)}.")
     position = control.get("position")
     if (
         not isinstance(position, list)
@@ -126,6 +129,11 @@ def _specimen(
     points: np.ndarray, labels: list[str], lines: list[int] | None, scale: float
 ) -> Specimen:
     labels = [to_label(label) for label in labels]
+    if any(labels) and "" in labels:
+        at = labels.index("")
+        raise Malformed(
+            f"point {at + 1} has no label, but others do.", lines[at] if lines else None
+        )
     if any(labels) and (repeat := first_repeat(labels)):
         raise Malformed(
             f"points {repeat[0] + 1} and {repeat[1] + 1} are both labelled "

@@ -12,6 +12,7 @@ from dasksphere.io.paths import PathLike, local_path
 from dasksphere.io.problems import Malformed, reading
 from dasksphere.io.samples import Samples
 from dasksphere.io.tables.directions import find_directions
+from dasksphere.io.tables.oddities import refuse_rows_of_notes
 from dasksphere.io.tables.parse import load_table
 from dasksphere.io.tables.table import Table
 
@@ -84,6 +85,7 @@ def table_samples(
         return name.casefold() in chosen if chosen else name.casefold() not in left_out
 
     table = load_table(path, is_strict=is_feature, **layout)
+    refuse_rows_of_notes(table)
     details = table.find(covariates)
     angles = None
     if directions is not False and features is None:

@@ -13,6 +13,8 @@ _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 def find_decimal(rows: Sequence[Row], delimiter: str | None) -> str:
     """The mark that most of the numbers in `rows` use, unless it may group thousands."""
+    if delimiter != ";" and not any("," in "".join(row.cells) for row in rows):
+        return "."
     cells = [(line, at, cell.strip()) for line, row in rows for at, cell in enumerate(row)]
     using = {mark: [found for found in cells if mark in found[2]] for mark in ".,"}
     mark = max(using, key=lambda mark: len(using[mark]))
