@@ -1,6 +1,7 @@
 """The errors that dasksphere raises."""
 
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 
@@ -33,3 +34,10 @@ def require_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def require_fraction(name: str, value: Any) -> float:
+    """Return `value` as a float, refusing anything but a number strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Shape spaces: pre-shapes, distances and generalised Procrustes analysis."""
