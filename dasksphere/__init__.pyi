@@ -9,6 +9,14 @@ from .engine.progress import progress as progress
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
+from .groups.atypicality import Atypicality as Atypicality
+from .groups.atypicality import atypicality as atypicality
+from .groups.inference import Comparison as Comparison
+from .groups.inference import Regression as Regression
+from .groups.inference import compare as compare
+from .groups.inference import regress as regress
+from .groups.kmeans import KMeans as KMeans
+from .groups.kmeans import kmeans as kmeans
 from .io.exports import export as export
 from .io.exports.frames import to_pandas as to_pandas
 from .io.ingestion import ingest as ingest
@@ -30,3 +38,7 @@ from .numerics.sphere import tangent_sign as tangent_sign
 from .numerics.sphere import to_dec_inc as to_dec_inc
 from .numerics.sphere import to_lat_lon as to_lat_lon
 from .report import write_report as write_report
+from .shapes.generalized import Procrustes as Procrustes
+from .shapes.generalized import procrustes as procrustes
+from .shapes.space import preshape as preshape
+from .shapes.space import shape_distance as shape_distance

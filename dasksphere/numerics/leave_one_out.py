@@ -16,33 +16,32 @@ BLOCK_VALUES = 2**18
 
 
 def leave_one_out(
-    scores: np.ndarray, remainder: np.ndarray, n_components: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances of each sample within and from the components fitted without it.
+    squares: np.ndarray, remainder: np.ndarray, eigenvalues: np.ndarray, n: int, n_components: int
+) -> np.ndarray:
+    """(samples, 2): squared distances within and from the components fitted without each sample.
 
-    `scores` (n, m) are on the m >= `n_components` leading centred components, and `remainder` (n,)
-    is the squared length that they leave. The answer is exact where that is zero. Otherwise the
-    later eigenvalues are taken as equal, which is close for p >> n and harmless for n >> p.
+    `squares` (samples, m) are the squared scores of some of the n samples, on the leading centred
+    components with these `eigenvalues` (m,). `remainder` is the squared length that they leave.
+    The answer is exact where that is zero. Otherwise the later eigenvalues are taken as equal,
+    which is close for p >> n and harmless for n >> p.
     """
-    n, m = scores.shape
-    squares = np.abs(scores) ** 2
-    sums = squares.sum(axis=0)
+    m = len(eigenvalues)
     # Tied eigenvalues and zero scores would put a root on a pole; this moves both by rounding only.
-    sums = np.minimum.accumulate(sums) * (1 - 1e-13 * np.arange(m))
+    sums = n * np.minimum.accumulate(eigenvalues) * (1 - 1e-13 * np.arange(m))
     spare_leverage = np.maximum(1 - 1 / n - squares @ (1 / sums), 1e-9)
     last = np.minimum(remainder / spare_leverage, sums[-1] * (1 - 1e-9))
     step = max(1, BLOCK_VALUES // (m * n_components))
     blocks = []
-    for start in range(0, n, step):
+    for start in range(0, len(squares), step):
         rows = slice(start, start + step)
         poles = np.column_stack([np.broadcast_to(sums, squares[rows].shape), last[rows]])
         weights = np.column_stack([squares[rows], remainder[rows]]) * n / (n - 1)
         blocks.append(_downdate(poles, np.maximum(weights, 1e-22 * sums[-1]), n_components))
-    eigenvalues, held_out = (np.concatenate(part) for part in zip(*blocks, strict=True))
+    roots, held_out = (np.concatenate(part) for part in zip(*blocks, strict=True))
     held_out *= n / (n - 1)
     length = (squares.sum(axis=1) + remainder) * (n / (n - 1)) ** 2
-    within = (held_out / (eigenvalues / (n - 1))).sum(axis=1)
-    return within, np.maximum(length - held_out.sum(axis=1), 0)
+    within = (held_out / (roots / (n - 1))).sum(axis=1)
+    return np.column_stack([within, np.maximum(length - held_out.sum(axis=1), 0)])
 
 
 def _downdate(poles: np.ndarray, weights: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,13 +8,14 @@ With orthonormal columns Q for the term and Z for the other terms, a permutation
 Each is a weighted sum of samples, so any rows with the samples' inner products give the same test.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 BATCH_VALUES = 2**20  # weights made at a time: enough to keep BLAS busy, few enough for the cache
+_STRIP = 192
 TIE = 1e-9  # a relabelling that changes nothing must count as a tie in spite of rounding
 
 
@@ -26,23 +27,31 @@ def center_within(strata: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return columns - (members @ columns / np.bincount(strata)[:, None])[strata]
 
 
-def orders(strata: np.ndarray, count: int, seed: int, batch: int) -> Iterator[np.ndarray]:
-    """The identity and then `count` permutations within strata, `batch` rows at a time.
+@dataclass(frozen=True)
+class Permutations:
+    """The identity, and then `count` random permutations within strata."""
 
-    The sequence does not depend on `batch`.
-    """
-    rng = np.random.default_rng(seed)
-    identity = np.arange(len(strata))
-    slots = np.argsort(np.argsort(strata, kind="stable"))
-    codes = strata.astype(np.min_scalar_type(strata.max()))  # short integers sort by radix
-    for start in range(0, count + 1, batch):
-        rows = np.tile(identity, (min(batch, count + 1 - start), 1))
-        drawn = rows if start else rows[1:]
-        rng.permuted(drawn, axis=1, out=drawn)
-        if strata.any():
-            by_stratum = np.argsort(codes[rows], axis=1, kind="stable")
-            rows = np.take_along_axis(rows, by_stratum, axis=1)[:, slots]
-        yield rows
+    strata: np.ndarray  # (n,) codes from 0
+    count: int
+    seed: int
+
+    def orders(self, batch: int) -> Iterator[np.ndarray]:
+        """Arrays (batch, n). The sequence does not depend on `batch`."""
+        rng, strata = np.random.default_rng(self.seed), self.strata
+        slots = np.argsort(np.argsort(strata, kind="stable"))
+        codes = strata.astype(np.min_scalar_type(strata.max()))  # short integers sort by radix
+        for start in range(0, self.count + 1, batch):
+            rows = np.tile(np.arange(len(strata)), (min(batch, self.count + 1 - start), 1))
+            drawn = rows if start else rows[1:]
+            rng.permuted(drawn, axis=1, out=drawn)
+            if strata.any():
+                by_stratum = np.argsort(codes[rows], axis=1, kind="stable")
+                rows = np.take_along_axis(rows, by_stratum, axis=1)[:, slots]
+            yield rows
+
+    def of(self, basis: np.ndarray, values: int = BATCH_VALUES) -> Iterator[np.ndarray]:
+        """The permuted rows of `basis` (c, n), in arrays (c, batch, n) of about `values`."""
+        return (basis.take(order, axis=1) for order in self.orders(max(1, values // basis.size)))
 
 
 @dataclass(frozen=True)
@@ -77,16 +86,10 @@ class Term:
             rows -= self.nuisance @ (self.nuisance.T @ rows)
         return rows
 
-    def permuted(
-        self, count: int, seed: int, values: int = BATCH_VALUES, dtype: type = np.float64
-    ) -> Iterator[np.ndarray]:
-        """Batches (q + z, batch, n) of [Q Z]' P, starting with the identity.
-
-        The intercepts are left out: permuting within strata keeps R orthogonal to them.
-        """
-        basis = np.ascontiguousarray(np.hstack([self.effect, self.nuisance]).T, dtype)
-        for order in orders(self.strata, count, seed, max(1, values // basis.size)):
-            yield basis.take(order, axis=1)
+    @property
+    def basis(self) -> np.ndarray:
+        """[Q Z]'. It needs no intercepts: permuting within strata keeps R orthogonal to them."""
+        return np.ascontiguousarray(np.hstack([self.effect, self.nuisance]).T)
 
     def f_ratio(self, share: np.ndarray) -> np.ndarray:
         """F from the share effect / (effect + error), which is the partial R squared."""
@@ -105,22 +108,29 @@ def weighted_sums(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return (weights.reshape(-1, len(rows)) @ rows).reshape(*weights.shape[:-1], -1)
 
 
-def permuted_shares(
-    term: Term,
-    sums_of: Callable[[np.ndarray], np.ndarray],
-    total: float,
-    batches: Iterator[np.ndarray],
-) -> np.ndarray:
-    """The partial R squared under each permutation; `sums_of(W)` is W R and `total` is |R|^2."""
-    sums = map(sums_of, batches)
-    return np.concatenate([term.share(np.vecdot(s, s).real, total) for s in sums])
+def squares_from_rows(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """|w R|^2 for each vector w of `weights` (..., n)."""
+    sums = weighted_sums(weights, rows)
+    return np.vecdot(sums, sums).real
 
 
-def permuted_pillai(term: Term, scores: np.ndarray, count: int, seed: int) -> np.ndarray:
+def squares_from_gram(weights: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """The same from G = R R*, as w G w'. By symmetry the blocks below the diagonal are skipped."""
+    flat = weights.reshape(-1, len(gram))
+    squares = np.zeros(len(flat))
+    for start in range(0, len(gram), _STRIP):
+        stop = start + _STRIP
+        strip = gram[:stop, start:stop].copy()
+        strip[:start] *= 2
+        squares += np.vecdot(flat[:, :stop] @ strip, flat[:, start:stop])
+    return squares.reshape(weights.shape[:-1])
+
+
+def permuted_pillai(term: Term, scores: np.ndarray, permutations: Permutations) -> np.ndarray:
     """Pillai's trace of `scores` (n, d) under each permutation: tr H (H + E)^-1."""
     white = np.linalg.qr(term.residuals(scores))[0]  # now H + E = I - N'N, with N = Z' P R
     traces = []
-    for weights in term.permuted(count, seed):
+    for weights in permutations.of(term.basis):
         sums = weighted_sums(weights, white).swapaxes(0, 1)
         effect, nuisance = sums[:, : term.df], sums[:, term.df :]
         # Woodbury's identity moves the inverse from d dimensions to z.
@@ -131,34 +141,38 @@ def permuted_pillai(term: Term, scores: np.ndarray, count: int, seed: int) -> np
     return np.concatenate(traces)
 
 
-def permuted_feature_shares(
-    term: Term, columns: np.ndarray, count: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's partial R squared, and the largest of them under each permutation.
+def feature_shares(term: Term, columns: np.ndarray) -> np.ndarray:
+    """Each feature's partial R squared.
 
     `columns` is real and (n, c, features): the c values of a feature, such as a landmark's
     coordinates, are pooled. A feature that the other terms explain entirely has no effect.
     """
-    n, c, features = columns.shape
-    residuals = term.residuals(columns.reshape(n, -1).astype(np.float64)).reshape(columns.shape)
-    total = np.einsum("ncf,ncf->f", residuals, residuals)
-    varies = total > 1e-24 * np.einsum("ncf,ncf->f", columns, columns, dtype=np.float64)
-    residuals *= np.divide(1, np.sqrt(total), out=np.zeros(features), where=varies)
-    residuals = residuals.reshape(n, -1)
+    shares = _feature_shares(term, term.basis[:, None], _standardized(term, columns))
+    return np.minimum(shares[0], 1)
 
-    def shares(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        sums = weighted_sums(weights, rows)
-        np.square(sums, out=sums)
-        pooled = sums if c == 1 else sums.reshape(*sums.shape[:2], c, -1).sum(axis=2)
-        return pooled[0] if len(pooled) == 1 else term.share(pooled, 1.0)
 
-    observed = shares(next(term.permuted(0, seed)), residuals)[0]
+def largest_feature_shares(term: Term, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The largest of `feature_shares` under each permuted basis of `weights` (q + z, batch, n)."""
     # Standardised residuals have no cancellation left in them, so single precision ranks them.
-    single, width = residuals.astype(np.float32), c * features
-    values = 4 * BATCH_VALUES * n // max(n, width)
-    batches = term.permuted(count, seed, values, np.float32)
-    largest = np.concatenate([shares(weights, single).max(axis=1) for weights in batches])
-    return np.minimum(observed, 1), largest[1:]
+    residuals = _standardized(term, columns).astype(np.float32)
+    step = max(1, BATCH_VALUES // (len(weights) * residuals[0].size))
+    parts = (weights[:, start : start + step] for start in range(0, weights.shape[1], step))
+    return np.concatenate([_feature_shares(term, part, residuals).max(axis=1) for part in parts])
+
+
+def _standardized(term: Term, columns: np.ndarray) -> np.ndarray:
+    residuals = term.residuals(columns.reshape(len(columns), -1)).reshape(columns.shape)
+    total, magnitude = (np.einsum("ncf,ncf->f", each, each) for each in (residuals, columns))
+    return residuals / np.sqrt(np.where(total > 1e-24 * magnitude, total, np.inf))
+
+
+def _feature_shares(term: Term, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    n, c, features = residuals.shape
+    squares = weighted_sums(weights, residuals.reshape(n, -1))
+    np.square(squares, out=squares)
+    if c > 1:
+        squares = squares.reshape(*squares.shape[:2], c, features).sum(axis=2)
+    return squares[0] if len(squares) == 1 else term.share(squares, 1.0)
 
 
 def exceedance(observed: np.ndarray | float, null: np.ndarray, tie: float = TIE) -> np.ndarray:

@@ -4,6 +4,11 @@ import pytest
 from dasksphere.numerics.leave_one_out import leave_one_out
 
 
+def downdate(scores, remainder, k):
+    squares = np.abs(scores) ** 2
+    return leave_one_out(squares, remainder, squares.mean(axis=0), len(scores), k).T
+
+
 def refit_each(x, k):
     within, residual = [], []
     for i in range(len(x)):
@@ -26,13 +31,13 @@ def all_scores(x):
 def test_equals_refitting_without_each_sample(shape, unit):
     rng = np.random.default_rng(0)
     x = (rng.normal(size=shape) + unit * rng.normal(size=shape)) / np.arange(1, shape[1] + 1)
-    found = leave_one_out(all_scores(x), np.zeros(len(x)), 4)
+    found = downdate(all_scores(x), np.zeros(len(x)), 4)
     np.testing.assert_allclose(found, refit_each(x, 4), rtol=1e-8)
 
 
 def test_a_sample_at_the_mean_and_samples_on_the_axes():
     x = np.vstack([np.diag([9.0, 5, 2, 1]), -np.diag([9.0, 5, 2, 1])] * 3 + [np.zeros((1, 4))])
-    found = leave_one_out(all_scores(x), np.zeros(len(x)), 2)
+    found = downdate(all_scores(x), np.zeros(len(x)), 2)
     np.testing.assert_allclose(found, refit_each(x, 2), atol=1e-7)
 
 
@@ -41,5 +46,5 @@ def test_leading_components_are_enough_for_wide_data():
     x = rng.normal(size=(50, 1000))
     x[:, :3] *= [30, 20, 10]
     scores = all_scores(x)
-    found = leave_one_out(scores[:, :10], (scores[:, 10:] ** 2).sum(axis=1), 3)
+    found = downdate(scores[:, :10], (scores[:, 10:] ** 2).sum(axis=1), 3)
     np.testing.assert_allclose(found, refit_each(x, 3), rtol=0.02)

@@ -1,0 +1,1 @@
+"""Questions about a cohort: tests, regression, clusters and atypical samples."""

@@ -1,0 +1,95 @@
+"""Where a term has its effect: an F for each feature, with family-wise error control.
+
+A feature's p-value is the share of permutations whose largest F, over all features, reaches its
+own (Westfall and Young's single-step maximum).
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dasksphere.engine.lazy import Array, as_array, defer, evaluate
+from dasksphere.engine.operator import Operator
+from dasksphere.groups.response import Response
+from dasksphere.labels.axes import labelled
+from dasksphere.labels.cohort import Cohort
+from dasksphere.numerics import permutation
+from dasksphere.numerics.permutation import Permutations, Term
+
+_SINGLE_TIE = 1e-5
+
+
+def feature_maps(
+    response: Response, op: Operator, term: Term, permutations: Permutations
+) -> dict[str, xr.DataArray]:
+    """`feature_statistic` and `feature_pvalue`; for shapes there is one for each landmark."""
+    features = _Landmarks(response) if response.shapes is not None else _Columns(response, op)
+    shares = features.label(features.map(permutation.feature_shares, term))
+    # As many permutations as fit share a read. If that is not all, the reads happen now, in turn.
+    values = op.matrix.layout.working_memory // 32
+    at_once = values < term.basis.size * (permutations.count + 1)
+    parts = []
+    for weights in permutations.of(term.basis.astype(np.float32), values):
+        part = features.largest(permutation.largest_feature_shares, term, weights)
+        parts.append(evaluate(part)[0] if at_once else part)
+    null = as_array(defer(_without_identity, *parts), (permutations.count,))
+    options: dict[str, Any] = {"dask": "parallelized", "output_dtypes": [float]}
+    pvalue = xr.apply_ufunc(
+        _adjusted, shares, labelled(null, ("_null",)), input_core_dims=[[], ["_null"]], **options
+    )
+    statistic = xr.apply_ufunc(term.f_ratio, shares, **options)
+    return {
+        "feature_statistic": statistic.assign_attrs(shares.attrs),
+        "feature_pvalue": pvalue.assign_attrs(shares.attrs),
+    }
+
+
+def _without_identity(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts)[1:]
+
+
+def _adjusted(shares: np.ndarray, null: np.ndarray) -> np.ndarray:
+    pvalues = permutation.exceedance(shares, null.ravel(), _SINGLE_TIE)
+    return np.where(np.isnan(shares), np.nan, pvalues)
+
+
+class _Columns:
+    """Passes over features that are the operator's columns."""
+
+    def __init__(self, response: Response, op: Operator) -> None:
+        self._op = op
+        self.label = replace(response.cohort.features, weights=None).label
+
+    def map(self, function: Callable[..., np.ndarray], *shared: Any) -> Array:
+        return self._op.map_columns(_on_columns, function, *shared)
+
+    def largest(self, function: Callable[..., np.ndarray], *shared: Any) -> Any:
+        return self._op.sum_columns(_on_columns, function, *shared, reduce=np.maximum)
+
+
+def _on_columns(columns: np.ndarray, function: Any, term: Term, *shared: Any) -> np.ndarray:
+    parts = [columns.real, columns.imag] if np.iscomplexobj(columns) else [columns]
+    return function(term, np.stack(parts, axis=1), *shared)
+
+
+class _Landmarks:
+    """Passes over landmarks. Their coordinates are pooled, as one alone depends on the attitude."""
+
+    def __init__(self, response: Response) -> None:
+        landmark = response.cohort.features.dims[0]
+        cohort = Cohort(response.cohort.data, sample_dim=landmark)
+        self._op, self.label = cohort.operator("euclidean"), cohort.samples.label
+
+    def map(self, function: Callable[..., np.ndarray], *shared: Any) -> Array:
+        return self._op.map_rows(_on_landmarks, function, *shared)
+
+    def largest(self, function: Callable[..., np.ndarray], *shared: Any) -> Any:
+        return self._op.sum_rows(_on_landmarks, function, *shared, reduce=np.maximum)
+
+
+def _on_landmarks(rows: np.ndarray, function: Any, term: Term, *shared: Any) -> np.ndarray:
+    columns = rows.reshape(len(rows), len(term.strata), -1).transpose(1, 2, 0)
+    return function(term, np.ascontiguousarray(columns), *shared)

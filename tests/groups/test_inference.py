@@ -1,0 +1,222 @@
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dasksphere as dsp
+from dasksphere.groups import permuted
+from tests.shapes.synthetic import scattered, with_labels
+from tests.support import Counted, cohort_like, memory, nothing_computed
+
+N = 24
+IDS = [f"s{i}" for i in range(N)]
+GROUPS = np.array(["control", "patient"] * (N // 2))
+SITE = np.repeat(["a", "b", "c"], N // 3)
+AGE = np.random.default_rng(0).uniform(20, 70, N)
+
+
+def subjects(p=40, dtype=float):
+    coords = {"subject": IDS, "group": ("subject", GROUPS), "site": ("subject", SITE)}
+    x = xr.DataArray(cohort_like(N, p, dtype), dims=("subject", "vertex"), coords=coords)
+    return x.assign_coords(age=("subject", AGE), vertex=np.arange(p) * 2)
+
+
+def test_cortical_references(dataset, reference):
+    data, expected = dataset("cortical"), reference["cortical"]["sphere"]["two_sample"]
+    found, permutation = dsp.compare(data["x"], data["group"]), expected["permutation"]
+    assert_allclose(found.statistic, permutation["F"], rtol=1e-8)
+    error = np.hypot(found.pvalue_se, permutation["monte_carlo_se"])
+    assert abs(found.pvalue - permutation["p"]) < 3 * error
+    found = dsp.compare(data["x"], data["group"], test="hotelling", n_components=5)
+    assert_allclose(found.statistic, expected["hotelling_5pc"]["F"], rtol=1e-8)
+    assert_allclose(found.pvalue_asymptotic, expected["hotelling_5pc"]["p"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["cortical", "household", "mcmurdo"])
+def test_watson_williams_references(name, dataset, reference):
+    data = dataset(name)
+    expected = reference[name].get("sphere", reference[name])["two_sample"]["watson_williams"]
+    x, group = data["x"] * np.where(data["group"] == "r", -1, 1)[:, None], data["group"]
+    found = dsp.compare(x[group != "t"], group[group != "t"], test="watson-williams")
+    assert [found.df, found.df_error] == expected["df"]
+    assert_allclose(found.statistic, expected["statistic"], rtol=1e-8)
+    assert_allclose(found.pvalue_asymptotic, expected["p"], rtol=1e-6)
+    assert abs(found.pvalue - dsp.compare(x[group != "t"], group[group != "t"]).pvalue) < 0.02
+
+
+@pytest.mark.parametrize("test", ["f", "manova"])
+def test_one_feature_gives_the_analysis_of_variance(test):
+    y = np.random.default_rng(1).normal(size=N)
+    expected = stats.f_oneway(*y.reshape(3, -1))
+    found = dsp.compare(y[:, None], SITE, space="euclidean", test=test)
+    assert_allclose([found.statistic, found.pvalue_asymptotic], expected)
+    assert abs(found.pvalue - expected.pvalue) < 0.02
+    assert_allclose(found.difference.sel(group="c"), y[16:].mean() - y[:8].mean())
+
+
+def test_manova_is_pillais():
+    y = np.random.default_rng(1).normal(size=(N, 4))
+    error = sum(7 * np.cov(part.T) for part in y.reshape(3, 8, 4))
+    trace = 4 - np.trace(error @ np.linalg.inv(23 * np.cov(y.T)))
+    found = dsp.compare(y, SITE, space="euclidean", test="manova")
+    assert (found.df, found.df_error) == (8, 38)
+    assert_allclose(found.statistic, 38 / 8 * trace / (2 - trace))
+
+
+def test_pairs_give_the_exact_paired_test():
+    y = np.random.default_rng(2).normal(size=(8, 2)) + 10 * np.arange(8)[:, None] + [0, 0.7]
+    found = dsp.compare(
+        y.reshape(-1, 1), [0, 1] * 8, strata=np.repeat(range(8), 2), space="euclidean"
+    )
+    exact = stats.permutation_test((y[:, 1] - y[:, 0],), np.mean, permutation_type="samples")
+    assert_allclose(found.statistic, stats.ttest_rel(*y.T).statistic ** 2)
+    assert abs(found.pvalue - exact.pvalue) < 3 * found.pvalue_se
+
+
+def test_regression_is_least_squares():
+    x = subjects()
+    found = dsp.regress(x, ["age", "site", "group"], maps=True, n_permutations=99)
+    y = x.values / np.linalg.norm(x, axis=1, keepdims=True)
+    model = np.column_stack([np.ones(N), AGE, SITE == "b", SITE == "c", GROUPS == "patient"])
+    coefficients, error = np.linalg.lstsq(model, y)[:2]
+    effect = np.linalg.lstsq(model[:, [0, 1, 4]], y)[1] - error
+    assert found.coefficients.coefficient.values.tolist()[:3] == ["age", "site[b]", "site[c]"]
+    assert_allclose(found.coefficients, coefficients[1:], atol=1e-13)
+    assert_allclose(found.statistic.sel(term="site"), effect.sum() / 2 / (error.sum() / 19))
+    assert_allclose(found.effect_size.sel(term="site"), effect.sum() / (effect + error).sum())
+    assert_allclose(found.feature_statistic.sel(term="site"), effect / 2 / (error / 19))
+    same = dsp.compare(x, "group", covariates=["age", "site"], n_permutations=99)
+    assert same.pvalue == found.pvalue.sel(term="group")
+    assert_allclose(same.difference, coefficients[4], atol=1e-13)
+
+
+def test_covariates_and_groups_in_every_form_and_order():
+    x, options = subjects(), {"n_permutations": 99}
+    expected = dsp.compare(x, "group", covariates=["age", "site"], **options)
+    table = pd.DataFrame({"age": AGE, "site": pd.Categorical(np.arange(N) // 8)}, IDS)[::-1]
+    forms = [
+        (pd.Series(GROUPS, IDS)[::-1], table),
+        (dict(zip(IDS, GROUPS, strict=True)), {"age": x.age[::-1], "site": list(SITE)}),
+        (x.group[::-1], np.column_stack([AGE, SITE == "a", SITE == "b"])),
+        (pd.Categorical(GROUPS), xr.Dataset({"a": x.age, "b": x.site})),
+    ]
+    for groups, covariates in forms:
+        found = dsp.compare(x, groups, covariates=covariates, **options)
+        xr.testing.assert_allclose(found.to_dataset(), expected.to_dataset())
+    ordered = pd.Series(pd.Categorical(GROUPS, ["patient", "unused", "control"]), IDS)
+    found = dsp.compare(x, ordered, covariates=table, **options)
+    assert_allclose(found.difference, -expected.difference)
+
+
+def test_strata_absorb_a_covariate_that_repeats_them():
+    found = dsp.compare(subjects(), "group", covariates=["age", "site"], strata="site")
+    assert found.pvalue == dsp.compare(subjects(), "group", covariates="age", strata="site").pvalue
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("p", [5, 60])
+def test_every_route_gives_the_same_answer(p, dtype, monkeypatch):
+    x = subjects(p, dtype)
+    options = {"covariates": "age", "strata": "site", "n_permutations": 199, "maps": True}
+    expected = dsp.compare(x, "group", **options)
+    with nothing_computed():
+        lazy = dsp.compare(x.copy(data=da.from_array(x.values, (7, 4))), "group", **options)
+    xr.testing.assert_allclose(lazy.to_dataset(), expected.to_dataset())
+    real = dsp.compare(
+        x.values.view(float), GROUPS, covariates=AGE, strata=SITE, n_permutations=199
+    )
+    assert_allclose([real.statistic, real.pvalue], [expected.statistic, expected.pvalue])
+
+    monkeypatch.setattr(permuted, "has_coordinates", lambda op: False)
+    monkeypatch.setattr(permuted, "_COPIES", 10**5 // (1 + (p > 5)))
+    with memory("1kB"):
+        streamed = dsp.compare(x, "group", **options)
+    xr.testing.assert_allclose(streamed.to_dataset(), expected.to_dataset())
+
+
+def test_wide_data_are_read_once_for_the_test_and_once_for_the_difference():
+    source = Counted(cohort_like(N, 600), (N, 100))
+    with memory("50kB"):
+        found = dsp.compare(source.array, GROUPS, covariates=AGE)
+        dask.compute(found, dsp.gram(source.array))
+    assert source.passes == 2
+
+
+def test_maps_find_the_place_and_keep_the_mask(tmp_path):
+    x = np.random.default_rng(0).normal(size=(N, 6, 7))
+    x[1::2, 2, 3] += 4
+    mask = np.arange(42).reshape(6, 7) > 0
+    cohort = dsp.Cohort(da.from_array(x, (N, 2, 7)), mask=mask, feature_weights=1.0 + mask)
+    dsp.compare(cohort, GROUPS, space="euclidean", maps=True).save(tmp_path / "found")
+    found = dsp.load(tmp_path / "found")
+    assert np.argwhere(found.feature_pvalue.values <= 0.05).tolist() == [[2, 3]]
+    assert np.isnan(found.feature_pvalue[0, 0])
+    t = stats.ttest_ind(x[::2], x[1::2]).statistic
+    assert_allclose(found.feature_statistic, np.where(mask, t**2, np.nan))
+    assert_allclose(found.difference[1:], (x[1::2] - x[::2]).mean(axis=0)[1:])
+
+
+def test_shapes_have_one_map_value_a_landmark_whatever_their_attitude():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, 3)) + 0.02 * rng.normal(size=(N, 30, 3))
+    x[1::2, 7] += 0.06
+    found, turned = (
+        dsp.compare(with_labels(each), GROUPS, space="shape", maps=True, n_permutations=999)
+        for each in (x, da.from_array(scattered(x), (9, 30, 3)))
+    )
+    assert found.feature_pvalue.landmark[found.feature_pvalue <= 0.05].values.tolist() == ["L7"]
+    assert_allclose(turned.feature_statistic, found.feature_statistic, rtol=1e-6)
+
+
+def test_the_level_holds_with_a_confounder():
+    rng, rejections = np.random.default_rng(0), np.zeros(3)
+    for seed in range(200):
+        age = rng.normal(size=N) + (GROUPS == "patient")
+        x = 5 + rng.normal(size=(N, 30)) / np.arange(1, 31) + 0.3 * age[:, None]
+        options = {"space": "euclidean", "n_permutations": 99, "seed": seed}
+        found = dsp.compare(x, GROUPS, covariates=age, maps=True, **options)
+        pvalues = [
+            found.pvalue,
+            found.feature_pvalue.min(),
+            dsp.compare(x, GROUPS, **options).pvalue,
+        ]
+        rejections += np.array(pvalues) <= 0.05
+    low, high = stats.binom.interval(0.99, 200, 0.05)
+    assert low <= rejections[:2].min() <= rejections[:2].max() <= high
+    assert rejections[2] > 80
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": ["a"] * N}, "two groups are needed"),
+        ({"groups": ["lone", *GROUPS[1:]]}, "'lone' has only one sample"),
+        ({"groups": [*GROUPS[1:], np.nan]}, "missing for 1 of the samples, first for 's23'"),
+        ({"groups": ["", *GROUPS[1:]]}, "missing for 1"),
+        ({"groups": GROUPS[1:]}, "23 entries"),
+        ({"groups": pd.Series(GROUPS, ["t", *IDS[1:]])}, "lacks 's0' and has the unknown 't'"),
+        ({"groups": "diagnosis"}, "not a sample coordinate"),
+        ({"covariates": {"age": AGE, "months": 12 * AGE + 1}}, "'months' is collinear with 'age'"),
+        ({"covariates": GROUPS == "patient"}, "'groups' is collinear"),
+        ({"covariates": {"age": [None, *AGE[1:]]}}, "'age' is missing"),
+        ({"covariates": np.ones(N)}, "same for every sample"),
+        ({"covariates": AGE.astype(str)}, "read as text"),
+        ({"strata": "group"}, "within strata"),
+        ({"test": "hotelling"}, "Give n_components"),
+        ({"test": "hotelling", "groups": "site"}, "manova"),
+        ({"test": "goodall"}, "for shapes"),
+        ({"test": "watson-williams", "covariates": AGE}, "no covariates"),
+        ({"n_components": 3}, "n_components is for"),
+        ({"n_permutations": 0}, "n_permutations"),
+        ({"x": np.ones((N, 3))}, "all the same"),
+        ({"x": np.ones((N, 30)) * AGE[:, None]}, "all the same"),
+        ({"x": dsp.Cohort(np.eye(N), weights=AGE)}, "not exchangeable"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(dsp.InputError, match=message):
+        dsp.compare(**{"x": subjects(), "groups": GROUPS} | options)
