@@ -28,6 +28,16 @@ from .labels.cohort import Cohort as Cohort
 from .labels.cohort import open as open
 from .labels.result import Result as Result
 from .labels.result import load as load
+from .location.fisher import fisher_mean as fisher_mean
+from .location.m_estimators import MEstimate as MEstimate
+from .location.m_estimators import m_estimate as m_estimate
+from .location.rank import RankTest as RankTest
+from .location.rank import rank_region as rank_region
+from .location.rank import rank_test as rank_test
+from .location.registration import register as register
+from .location.registration_result import Registration as Registration
+from .location.uniformity import symmetry_test as symmetry_test
+from .location.uniformity import uniformity_test as uniformity_test
 from .numerics.losses import Loss as Loss
 from .numerics.sphere import exp_map as exp_map
 from .numerics.sphere import from_dec_inc as from_dec_inc

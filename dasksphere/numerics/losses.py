@@ -35,6 +35,12 @@ class Loss:
     def from_function(cls, rho: Curve, *, arc: bool = False) -> "Loss":
         """The loss `rho(distance)`, a rising function, with numerical derivatives."""
         slope = partial(_derivative, rho)
+        probe = np.array([0.01, 0.1, 1.0])
+        if np.shape(rho(probe)) != probe.shape or not (slope(probe) >= 0).all():
+            raise InputError(
+                "A loss must map an array of distances to an array of the same shape, and rise "
+                "with the distance, as `lambda d: np.log1p(d**2)` does."
+            )
         return cls(rho, slope, partial(_derivative, slope), arc)
 
     @classmethod
@@ -43,6 +49,29 @@ class Loss:
         if not 0 < threshold < np.inf:
             raise InputError(f"Huber's threshold must be a positive distance, not {threshold!r}.")
         return HUBER.in_units_of(threshold)
+
+    @property
+    def pointed(self) -> bool:
+        """Whether the loss has a tip at zero, as L1 has, where an estimate can come to rest."""
+        near, far = self.slope(np.array([1e-60, 1e-30]))
+        return bool(near > far / 2)
+
+    def of_arcs(self) -> "Loss":
+        """The same loss on the sphere, as a function of the arc."""
+        if self.arc:
+            return self
+
+        def curvature(arc: NDArray) -> NDArray:
+            chord = _chord(arc)
+            return self.curvature(chord) * np.cos(arc / 2) ** 2 - self.slope(chord) * chord / 4
+
+        return replace(
+            self,
+            rho=lambda arc: self.rho(_chord(arc)),
+            slope=lambda arc: self.slope(_chord(arc)) * np.cos(arc / 2),
+            curvature=curvature,
+            arc=True,
+        )
 
     def in_units_of(self, unit: float | NDArray) -> "Loss":
         """The loss unit^2 rho(d / unit), whose bends lie at multiples of `unit`."""
@@ -55,6 +84,10 @@ class Loss:
         )
 
 
+def _chord(arc: NDArray) -> NDArray:
+    return 2 * np.sin(arc / 2)
+
+
 def _derivative(curve: Curve, distances: NDArray) -> NDArray:
     """A five-point difference in log d, which never steps across zero and has no unit."""
     distances, step = np.maximum(distances, 1e-100), 1e-3
@@ -64,7 +97,7 @@ def _derivative(curve: Curve, distances: NDArray) -> NDArray:
     return (8 * near - far) / (12 * step * distances)
 
 
-L2 = Loss(np.square, lambda d: 2 * d, lambda d: np.full_like(d, 2.0), name="l2")
+L2 = Loss(np.square, partial(np.multiply, 2), partial(np.full_like, fill_value=2), name="l2")
 L1 = Loss(np.positive, np.ones_like, np.zeros_like, name="l1")
 HUBER = Loss(
     rho=lambda d: np.minimum(d, 1) * (2 * d - np.minimum(d, 1)),
@@ -92,6 +125,14 @@ def as_loss(loss: LossLike) -> Loss:
         return Loss.from_function(loss)
     require_choice("loss", loss, LOSSES)
     return LOSSES[loss]
+
+
+def require_flat(loss: Loss) -> None:
+    if loss.arc:
+        raise InputError(
+            f"loss={loss.name!r} measures arcs, which exist only on the sphere; "
+            "use 'l2', 'l1' or 'huber'."
+        )
 
 
 def adaptive_unit(median_distance: NDArray, dimension: int) -> NDArray:

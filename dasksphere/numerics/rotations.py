@@ -29,6 +29,14 @@ def nearest_rotation(matrices: NDArray, *, reflect: bool = False) -> tuple[NDArr
     return rotations.reshape(matrices.shape), unique.reshape(matrices.shape[:-2])
 
 
+def squared_turn(rotations: NDArray) -> NDArray:
+    """H'H for the skew logarithm H of each rotation, from the chords of its angles."""
+    offsets = rotations - np.eye(rotations.shape[-1])
+    chords, axes = np.linalg.eigh(offsets.mT @ offsets)
+    angles = 2 * np.arcsin(np.sqrt(np.clip(chords / 4, 0, 1)))
+    return axes * angles[..., None, :] ** 2 @ axes.mT
+
+
 def _by_svd(stack: NDArray, reflect: bool) -> tuple[NDArray, NDArray]:
     left, values, right = np.linalg.svd(stack)
     rounding = _DEGENERATE * values[:, 0]

@@ -1,0 +1,1 @@
+"""Chang's robust inference: rank tests, M-estimators and registration."""
