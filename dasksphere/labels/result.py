@@ -164,8 +164,10 @@ class Result:
         return {name: array for name, array in self.variables.items() if array.chunks is not None}
 
     def __dask_graph__(self) -> HighLevelGraph | None:
-        graphs = [array.data.dask for array in self._lazy().values()]
-        return HighLevelGraph.merge(*graphs) if graphs else None
+        arrays = [array.data for array in self._lazy().values()]
+        # dask keeps only a graph's last layers from fusion, and one variable may feed another.
+        name = f"result-{tokenize(self.__dask_layers__())}"
+        return HighLevelGraph.from_collections(name, {}, arrays) if arrays else None
 
     def __dask_layers__(self) -> tuple[str, ...]:
         return tuple(array.data.name for array in self._lazy().values())
