@@ -50,12 +50,16 @@ def spectrum(
     method: str = "auto",
     tol: float = 1e-6,
     checkpoint: PathLike | None = None,
+    scores: bool = True,
 ) -> Spectrum:
-    """Lazy if `op` is, except by the Krylov route, which runs at once."""
+    """Lazy if `op` is, except by the Krylov route, which runs at once.
+
+    Without `scores`, the scatter route spares their pass and leaves them empty.
+    """
     k = require_request(op, n_components, tol)
     route = planner.choose(op, k, method, tol).route
     if route != "krylov":
-        return _direct(op, route, k, center, tol)
+        return _direct(op, route, k, center, tol, scores)
     # Iterate only for as long as a direct route would have taken, and then take it.
     direct = planner.direct_cost(op, "gram" if op.wide else "scatter", k, tol)
     one_pass = planner.krylov_cost(op, k, tol).seconds / planner.KRYLOV_PASSES
@@ -68,11 +72,11 @@ def spectrum(
     except ConvergenceError:
         if not fallback:
             raise
-        return _direct(op, direct.route, k, center, tol)
+        return _direct(op, direct.route, k, center, tol, scores)
     return _labelled(op, route, found, k, center, found.scores, found.residuals)
 
 
-def _direct(op: Operator, route: str, k: int, center: bool, tol: float) -> Spectrum:
+def _direct(op: Operator, route: str, k: int, center: bool, tol: float, scored: bool) -> Spectrum:
     question = op.question(center)
     solver: Any = gram if route == "gram" else scatter
     summary = op.gram_summary(tol) if route == "gram" else op.scatter_summary(tol)
@@ -83,7 +87,9 @@ def _direct(op: Operator, route: str, k: int, center: bool, tol: float) -> Spect
     reread = op.gram_pass if route == "gram" else op.scatter_pass
     again = None if request is None else reread(request)
     found = defer(solver.components, summary, basis, request, again, question, k)
-    scores = as_array(found, (op.n, k), op.dtype, "scores") if route == "gram" else None
+    scores: Array | None = None if scored else np.empty((op.n, 0), op.dtype)
+    if route == "gram":
+        scores = as_array(found, (op.n, k), op.dtype, "scores")
     return _labelled(op, route, found, k, center, scores, None)
 
 

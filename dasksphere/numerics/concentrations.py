@@ -7,8 +7,8 @@ diffuse to concentrated data. Leading axes hold separate problems, such as a mix
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import ConvergenceError
-from .constants import Contour
+from dasksphere.errors import ConvergenceError
+from dasksphere.numerics.constants import Contour
 
 # Convergence is quadratic, so the step taken at this residual lands within rounding.
 _TOLERANCE = 1e-8

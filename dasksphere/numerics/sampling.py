@@ -5,16 +5,18 @@ Gaussian, with the remaining squared length as one chi-squared variable. The res
 uniformly, so a draw costs little more than p normal variables.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import expit
 
-from ..errors import InputError
-from .constants import axes_contour, saddle_distances
+from dasksphere.errors import InputError
+from dasksphere.numerics.constants import axes_contour, saddle_distances
 
 _BATCH_VALUES = 2**16
 _LEAST_ACCEPTANCE = 1e-6
 # A tile is the unit of randomness: changing its size changes every seeded draw.
-_TILE_VALUES = 2**20
+_TILE_BYTES = 2**23
 
 
 class CoordinateSampler:
@@ -91,27 +93,15 @@ def _log_cosh(t: np.ndarray | float) -> np.ndarray:
 class SphereSampler:
     """Draws unit rows from terms `a` and `g` (k,) on the orthonormal rows of `frame` (k, p).
 
-    A complex frame gives complex rows, and takes no linear term. Rows come in tiles that each have
-    their own stream, so any range of them can be drawn alone.
+    A complex frame gives complex rows, and takes no linear term.
     """
 
     def __init__(self, frame: np.ndarray, a: np.ndarray, g: np.ndarray) -> None:
-        width = 2 if np.iscomplexobj(frame) else 1
-        self._frame = frame
+        width, used = 2 if np.iscomplexobj(frame) else 1, (a != 0) | (g != 0)
+        self._frame = frame if used.all() else frame[used]
         self._coordinates = CoordinateSampler(
-            width * frame.shape[1], np.repeat(a, width), np.repeat(g, width)
+            width * frame.shape[1], np.repeat(a[used], width), np.repeat(g[used], width)
         )
-        self.tile_rows = max(1, _TILE_VALUES // (width * frame.shape[1]))
-
-    def rows(self, start: int, stop: int, n: int, entropy: int) -> np.ndarray:
-        """Rows `start` to `stop` of the sample of `n` that `entropy` determines."""
-        size = self.tile_rows
-        first, last = start // size * size, min(-(-stop // size) * size, n)
-        out = np.empty((last - first, self._frame.shape[1]), self._frame.dtype)
-        for row in range(first, last, size):
-            seed = np.random.SeedSequence(entropy, spawn_key=(row // size,))
-            self.fill(out[row - first :][:size], np.random.Generator(np.random.SFC64(seed)))
-        return out[start - first : stop - first]
 
     def fill(self, out: np.ndarray, rng: np.random.Generator) -> None:
         """Overwrite the rows of the contiguous array `out` with draws."""
@@ -134,3 +124,42 @@ class SphereSampler:
         scale = rest_length / np.sqrt(np.vecdot(real, real) - np.vecdot(along, along).real)
         real *= scale[:, None]
         out += np.dot(head - scale[:, None] * along, frame)
+
+
+def tile_rows(p: int, dtype: np.dtype) -> int:
+    """The number of rows that share one random stream."""
+    return max(1, _TILE_BYTES // (p * dtype.itemsize))
+
+
+def draw_rows(
+    sampler: Any, start: int, stop: int, shape: tuple[int, int], dtype: np.dtype, entropy: int
+) -> np.ndarray:
+    """Rows `start` to `stop` of the array of `shape` that `sampler.fill` makes from `entropy`."""
+    (n, p), size = shape, tile_rows(shape[1], dtype)
+    first, last = start // size * size, min(-(-stop // size) * size, n)
+    out = np.empty((last - first, p), dtype)
+    for row in range(first, last, size):
+        seed = np.random.SeedSequence(entropy, spawn_key=(row // size,))
+        sampler.fill(out[row - first :][:size], np.random.Generator(np.random.SFC64(seed)))
+    return out if len(out) == stop - start else out[start - first : stop - first].copy()
+
+
+def congruent_sample(
+    p: int, a: np.ndarray, g: np.ndarray, n: int, dtype: type, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows in at most n + k coordinates that have the inner products of `n` draws in `p`.
+
+    Off the k axes the draws are scaled normal vectors, whose Gram matrix has Bartlett's factor.
+    """
+    k, width = a.size, 2 if dtype is complex else 1
+    rows: np.ndarray = np.empty((n, min(p, n + k)), dtype)
+    if p <= n + k:
+        SphereSampler(np.eye(k, p, dtype=dtype), a, g).fill(rows, rng)
+        return rows
+    sampler = CoordinateSampler(width * p, np.repeat(a, width), np.repeat(g, width))
+    head, rest_length = sampler.draw(n, rng)
+    factor: np.ndarray = np.tril(rng.standard_normal((n, width * n)).view(dtype), -1)
+    np.fill_diagonal(factor, np.sqrt(rng.chisquare(width * (p - k - np.arange(n)))))
+    rows[:, :k] = np.ascontiguousarray(head).view(dtype)
+    rows[:, k:] = factor * (rest_length / np.linalg.norm(factor, axis=1))[:, None]
+    return rows

@@ -1,0 +1,215 @@
+"""What every distribution shares: each is exp(sum a_j |f_j* x|^2 + g_j f_j . x) on a few axes f."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+
+from dasksphere.decomposition import COMPONENT
+from dasksphere.distributions.draws import random_rows
+from dasksphere.distributions.normal import NormalApproximation
+from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.engine.operator import Operator
+from dasksphere.errors import InputError, require_choice, require_count
+from dasksphere.labels.axes import Features, labelled
+from dasksphere.labels.cohort import Cohort, as_new_samples
+from dasksphere.labels.result import Result, Setting, Variable
+from dasksphere.numerics.constants import axes_contour, log_surface_area
+from dasksphere.numerics.sampling import SphereSampler
+
+# Sums of products of unit vectors cannot tell a smaller share of the variance from none.
+LEAST_SHARE = 1e-12
+
+
+class Terms(NamedTuple):
+    """A model's quadratic and linear coefficients, each (k,), on the rows of its frame."""
+
+    a: Array
+    g: Array
+
+
+class Estimate(NamedTuple):
+    loglik: Array  # per sample, against the uniform measure
+    n_parameters: int
+    parameters: dict[str, Any]  # by name; vectors are in the operator's form
+
+
+class Distribution(Result):
+    """A distribution on the unit sphere in `p` real or complex dimensions.
+
+    A fitted one also has `loglik`, `aic` and `bic`. Sample weights count as frequencies: the
+    log-likelihood is the weighted sum of the log densities, and `n` is the sum of the weights.
+    """
+
+    width: ClassVar[int] = 1  # real coordinates in each of the p
+    dtype: ClassVar[type] = float
+
+    loglik = Variable("The exact log-likelihood of the data, against surface area")
+    aic = Variable("Akaike's information criterion")
+    bic = Variable("The Bayesian information criterion")
+    p = Setting("The number of coordinates")
+    n = Setting("The number of samples fitted, or the sum of their weights")
+    n_parameters = Setting("The number of free real parameters")
+    method = Setting("'exact' for maximum likelihood, or 'normal' for Dryden's approximation")
+
+    def logpdf(
+        self, x: Any, measure: str = "surface", *, sample_dim: Hashable | None = None
+    ) -> xr.DataArray:
+        """The log density (sample,) of the samples `x`, each scaled to unit length. One read.
+
+        It is against "surface" area, as in SciPy, or the "uniform" distribution, as in Dryden.
+        """
+        require_choice("measure", measure, ("surface", "uniform"))
+        cohort = as_new_samples(x, self.features, sample_dim)
+        op = cohort.operator()
+        if op.is_complex:
+            self._require_field(op)
+        (a, g), offset = self.terms(), self.log_constant.data
+        if measure == "surface":
+            offset = offset + log_surface_area(self.width * self.p)
+        along = op.inner(self.frame())
+        values = (abs(along) ** 2 * a + along.real * g).sum(axis=1) - offset
+        return cohort.samples.label(values).rename("logpdf")
+
+    def pdf(
+        self, x: Any, measure: str = "surface", *, sample_dim: Hashable | None = None
+    ) -> xr.DataArray:
+        """The exponential of `logpdf`. Against surface area it overflows from p of about 440."""
+        return xr.ufuncs.exp(self.logpdf(x, measure, sample_dim=sample_dim)).rename("pdf")
+
+    def sample(self, n: int, seed: Any = None, *, chunks: int | None = None) -> xr.DataArray:
+        """`n` exact draws (sample, features), which depend on `seed` and not on the chunking.
+
+        They are lazy if the model is, if they are large, or if `chunks` gives the rows in a chunk.
+        """
+        sampler = defer(SphereSampler, self.frame(), *self.terms())
+        rows = random_rows(sampler, n, self.p, self.dtype, seed, chunks)
+        dim = "draw" if "sample" in self.features.dims else "sample"
+        return self.features.label(rows, dim)
+
+    @property
+    def log_constant(self) -> xr.DataArray:
+        """The log of the mean, under the uniform distribution, of the density's exponential."""
+        return labelled(as_array(self._contour(), field="log_constant")).rename("log_constant")
+
+    def mean(self) -> xr.DataArray:
+        """The exact mean of x, on the features."""
+        frame, means = self.frame(), defer(_means, self._contour(), len(self.terms().a))
+        return self.features.label(as_array(means, (len(frame),)) @ frame).rename("mean")
+
+    def normal_approximation(self) -> NormalApproximation:
+        """How far Dryden's normal approximation is from this exact model."""
+        return NormalApproximation.of(self.p, *self.terms(), self.width)
+
+    def terms(self) -> Terms:
+        """The coefficients a and g of the density, as plain arrays, on the rows of `frame`."""
+        raise NotImplementedError
+
+    def frame(self) -> Array:
+        """(k, p): orthonormal rows. A row without terms may be zero."""
+        raise NotImplementedError
+
+    @classmethod
+    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
+        """`op` may hold the samples in fewer coordinates than the sphere's `p`."""
+        raise NotImplementedError
+
+    def _options(self) -> dict[str, Any]:
+        """Those with which `_estimate` repeats this fit on other data."""
+        return {}
+
+    def _contour(self) -> Any:
+        return defer(axes_contour, self.p, *self.terms(), self.width)
+
+    def _define(self, features: Features, **parameters: Any) -> None:
+        Result.__init__(self, features, **_with_labels(features, parameters), p=features.p)
+
+    @classmethod
+    def _fit(
+        cls, x: Any, method: str, weights: Any, sample_dim: Hashable | None, **options: Any
+    ) -> Self:
+        require_choice("method", method, ("exact", "normal"))
+        cohort = Cohort(x, sample_dim=sample_dim, weights=weights)
+        op = cohort.operator()
+        cls._require_field(op)
+        if op.p < 2:
+            raise InputError("The samples have one feature; a sphere needs at least 2.")
+        mean_loglik, count, parameters = cls._estimate(op, op.p, method, **options)
+        n = op.n if op.weights is None else float(op.weights.sum())
+        loglik = n * (mean_loglik - log_surface_area(cls.width * op.p))
+        return cls._build(
+            cohort.features,
+            **_with_labels(cohort.features, parameters),
+            loglik=loglik,
+            aic=2 * count - 2 * loglik,
+            bic=np.log(n) * count - 2 * loglik,
+            p=op.p,
+            n=n,
+            n_parameters=count,
+            method=method,
+        )
+
+    @classmethod
+    def _require_field(cls, op: Operator) -> None:
+        if op.is_complex and cls.width == 1:
+            raise InputError(
+                f"{cls.__name__} is for real data, and these are complex. Use a complex family, or "
+                "give the real and imaginary parts as features."
+            )
+        if not op.is_complex and cls.width == 2:
+            raise InputError(
+                f"{cls.__name__} is for complex data, and these are real. Use a real family or, "
+                "for planar landmarks, fit their preshape."
+            )
+
+
+def require_rank(rank: Any, op: Operator, p: int, spare: int = 1) -> int:
+    """The number of axes, p - 1 by default, which needs `spare` samples more than that."""
+    n = int(np.count_nonzero(op.shares))
+    most = min(p - 1, n - spare)
+    if most < 1:
+        raise InputError(f"This fit needs at least {spare + 1} samples, and there are {n}.")
+    if rank is None and most < p - 1:
+        raise InputError(
+            f"With {n} samples in {p} dimensions the unrestricted fit does not exist. "
+            f"Give a rank of at most {most}."
+        )
+    if rank is not None and require_count("rank", rank) > most:
+        raise InputError(
+            f"A fit of rank {rank} does not exist for {n} samples in {p} dimensions: no variation "
+            f"would be left off its axes. Give a rank of at most {most}."
+        )
+    return most if rank is None else int(rank)
+
+
+def require_variation(share: float, rank: int, floor: float = LEAST_SHARE) -> None:
+    """Refuse data whose variance off `rank` axes, `share`, cannot be told from none."""
+    if share <= floor:
+        raise InputError(
+            "The concentration is infinite, so the fit does not exist: to within rounding, the "
+            + (
+                f"samples vary along no more than {rank} axes. Give a lower rank."
+                if rank > 1
+                else "samples are identical, or lie along one line."
+            )
+        )
+
+
+def _with_labels(features: Features, parameters: dict[str, Any]) -> dict[str, Any]:
+    fields = dict(parameters)
+    if "mu" in fields:
+        fields["mu"] = features.label(fields["mu"])
+    if "axes" in fields:
+        if COMPONENT in features.dims:
+            raise InputError(f"The features have a dimension {COMPONENT!r}; rename it.")
+        order = np.arange(len(fields["axes"]))
+        fields["axes"] = features.label(fields["axes"], COMPONENT, component=order)
+        if "concentrations" in fields:
+            values = fields["concentrations"]
+            fields["concentrations"] = labelled(values, (COMPONENT,), component=order)
+    return fields
+
+
+def _means(contour: Any, count: int) -> np.ndarray:
+    return contour.means[:count]

@@ -1,0 +1,136 @@
+"""The real and complex Bingham distributions (Dryden 2005, sections 3.2, 3.3 and 4.5)."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+
+from dasksphere.distributions import parameters
+from dasksphere.distributions.base import (
+    LEAST_SHARE,
+    Distribution,
+    Estimate,
+    Terms,
+    require_rank,
+    require_variation,
+)
+from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.engine.operator import SINGLE_TOL, Operator
+from dasksphere.engine.spectrum import Spectrum, spectrum
+from dasksphere.labels.result import Variable
+from dasksphere.numerics.concentrations import bingham_concentrations
+from dasksphere.numerics.constants import Contour
+
+
+class WithConcentrations(Distribution):
+    """The part of a model that is a quadratic form of low rank."""
+
+    axes = Variable("Orthonormal axes")
+    concentrations = Variable("The coefficient of each axis's square; other directions have 0")
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def dryden_b(self) -> xr.DataArray:
+        """The eigenvalues of Dryden's B (7): the concentrations over p."""
+        return (self.concentrations / self.p).rename("dryden_b")
+
+    @property
+    def dryden_sigma(self) -> xr.DataArray:
+        """The eigenvalues of Dryden's Sigma (7); NaN where it is not positive definite."""
+        precisions = 1 - 2 / self.width * self.dryden_b
+        return (1 / precisions.where(precisions > 0)).rename("dryden_sigma")
+
+    def _options(self) -> dict[str, Any]:
+        return {"rank": self.rank}
+
+
+class Bingham(WithConcentrations):
+    """The density exp(sum of concentration_j (axis_j . x)^2), for orthonormal rows `axes`."""
+
+    def __init__(self, axes: Any, concentrations: Any) -> None:
+        features, axes = parameters.orthonormal_axes(axes, self.dtype)
+        concentrations = parameters.concentration("concentrations", concentrations, len(axes))
+        self._define(features, axes=axes, concentrations=concentrations)
+
+    @classmethod
+    def fit(
+        cls,
+        x: Any,
+        rank: int | None = None,
+        *,
+        method: str = "exact",
+        weights: Any = None,
+        sample_dim: Hashable | None = None,
+    ) -> Self:
+        """The maximum-likelihood fit with `rank` axes above a common floor, as in Dryden's (8).
+
+        The axes are the eigenvectors of `decompose(x, rank)`, whose reads it shares; like that, it
+        runs at once by the Krylov route. Left out, `rank` is p - 1, which needs n >= p.
+        `method="normal"` takes Dryden's Sigma to be p times the scatter matrix (section 3.3).
+        """
+        return cls._fit(x, method, weights, sample_dim, rank=rank)
+
+    @classmethod
+    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
+        rank = require_rank(options["rank"], op, p)
+        found = spectrum(op, rank, scores=False)
+        solution = defer(_solve, leading_shares(op, found), p, cls.width, method)
+        fields = {"axes": found.vectors, "concentrations": as_array(solution, (rank,), field="a")}
+        count = quadratic_parameters(p, rank, cls.width)
+        return Estimate(as_array(solution, field="loglik"), count, fields)
+
+    def terms(self) -> Terms:
+        return Terms(self.concentrations.data, np.zeros(self.rank))
+
+    def frame(self) -> Array:
+        return self.features.flatten(self.axes)
+
+
+class ComplexBingham(Bingham):
+    """The density exp(sum of concentration_j |axis_j* z|^2) on the complex sphere."""
+
+    width, dtype = 2, complex
+
+
+class Solution(NamedTuple):
+    a: np.ndarray
+    loglik: float
+
+
+def quadratic_parameters(p: int, rank: int, width: int) -> int:
+    """The free parameters in `rank` orthonormal axes, up to phase, and their concentrations."""
+    return width * (rank * p - rank * (rank + 1) // 2) + rank
+
+
+def leading_shares(op: Operator, found: Spectrum) -> Any:
+    """The eigenvalues found and then the sum of all the others, which must not vanish. Deferred."""
+    return defer(_leading_shares, found.values, found.rest, SINGLE_TOL * op.single(SINGLE_TOL))
+
+
+def _leading_shares(values: np.ndarray, rest: float, error: float) -> np.ndarray:
+    others = rest - values[1:].sum()
+    require_variation(others, values.size, LEAST_SHARE + error * rest)
+    return np.append(values, others)
+
+
+def solve_groups(shares: np.ndarray, sizes: np.ndarray, width: int, method: str) -> Solution:
+    """The concentrations of groups of directions, the last at 0, that hold these shares."""
+    if method == "exact":
+        a = bingham_concentrations(shares, width * sizes)
+    else:
+        # Equation (7), with Sigma = p S on the axes and, by (8), the identity off them.
+        precisions = sizes / shares
+        if sizes[-1] > 1:
+            precisions[-1] = sizes.sum()
+        a = width / 2 * (precisions[-1] - precisions)
+    a_from_top = a - a.max()  # so that two large terms do not cancel
+    return Solution(a[:-1], a_from_top @ shares - Contour(a_from_top, width * sizes).log_constant)
+
+
+def _solve(shares: np.ndarray, p: int, width: int, method: str) -> Solution:
+    rank = shares.size - 1
+    return solve_groups(shares, np.append(np.ones(rank), p - rank), width, method)

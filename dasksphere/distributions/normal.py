@@ -1,0 +1,55 @@
+"""How far Dryden's normal approximation (14) is from an exact model."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.labels.result import Result, Variable
+from dasksphere.numerics.constants import axes_contour, log_surface_area
+
+
+class NormalApproximation(Result):
+    """Errors of treating a model as the normal distribution N(kappa Sigma nu / sqrt(p), Sigma / p).
+
+    Each is 0 where the approximation is exact. The first two are infinite where Sigma is not
+    positive definite, as for concentrated data: that normal distribution does not then exist.
+    """
+
+    log_constant_error = Variable("log(c_N / c): the quantity of Dryden's Table 2")
+    moment_error = Variable("The largest relative error in the mean square along an axis")
+    divergence = Variable("The log-likelihood per sample that the normal estimates would lose")
+
+    @classmethod
+    def of(cls, p: int, a: Array, g: Array, width: int) -> Self:
+        found = defer(_errors, p, a, g, width)
+        return cls(None, **{name: as_array(found, field=name) for name in _Errors._fields})
+
+
+class _Errors(NamedTuple):
+    log_constant_error: float
+    moment_error: float
+    divergence: float
+
+
+def _errors(p: int, a: np.ndarray, g: np.ndarray, width: int) -> _Errors:
+    exact, dimension = axes_contour(p, a, g, width), width * p
+    means, squares = exact.means[: a.size], exact.squares[: a.size]
+
+    # The normal estimates from endless data, and their Kullback-Leibler divergence from the truth.
+    variances = squares if not g.any() else exact.mean_covariance.diagonal()[: a.size]
+    fitted_a = np.where(a == 0, 0, (dimension - width / variances) / 2)
+    fitted_g = (dimension - 2 * fitted_a) * means
+    fitted = axes_contour(p, fitted_a, fitted_g, width)
+    gain = (a - fitted_a) @ squares + (g - fitted_g) @ means
+    divergence = max(float(gain - exact.log_constant + fitted.log_constant), 0.0)
+
+    if (2 * a >= dimension).any():
+        return _Errors(np.inf, np.inf, divergence)
+    variances = 1 / (dimension - 2 * a)
+    # The singular normal's constant, in one real dimension fewer (section 4.6).
+    log_normal = np.log(2) / 2 + (dimension - 1) / 2 * np.log(2 * np.pi / dimension)
+    log_normal += (width * np.log(dimension * variances) + g**2 * variances).sum() / 2
+    log_exact = exact.log_constant + log_surface_area(dimension) - dimension / 2
+    normal_squares = width * variances + (g * variances) ** 2
+    return _Errors(log_normal - log_exact, np.abs(normal_squares / squares - 1).max(), divergence)

@@ -1,0 +1,66 @@
+"""How many components stand out: p-values for "there is a component j", j = 1, 2, ..."""
+
+import numpy as np
+from scipy.special import airy, ndtr
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
+
+
+def tracy_widom_sf(s: float, width: int = 1) -> float:
+    """The upper tail of the Tracy-Widom law for real (`width` 1) or complex (2) matrices.
+
+    With K(x, y) = Ai(s + x + y) on the half-line, the distribution functions are the Fredholm
+    determinants det(I - K) and det(I - K^2), which Gaussian quadrature gives to rounding.
+    """
+    if not -8 < s < 60:
+        return float(s < 0)
+    half = (max(-s, 0) + 14) / 2
+    x, root = half * (_NODES + 1), np.sqrt(half * _WEIGHTS)
+    values = np.linalg.eigvalsh(root[:, None] * airy(s + x[:, None] + x)[0] * root)
+    return float(-np.expm1(np.log1p(-(values**width)).sum()))
+
+
+def tracy_widom_pvalues(
+    values: np.ndarray, tails: np.ndarray, n: float, p: int, width: int = 1
+) -> np.ndarray:
+    """Tests each leading eigenvalue as the largest of white noise, those before it being signal.
+
+    `tails` are the sums of the eigenvalues from each onwards, which set the level of the noise.
+    """
+    before = np.arange(values.size)
+    rows, columns = n - before, p - before
+    shift = 0.5 if width == 1 else 0.0
+    a, b = np.sqrt(rows - shift), np.sqrt(columns - shift)
+    center, scale = (a + b) ** 2, (a + b) * (1 / a + 1 / b) ** (1 / 3)
+    shares = np.divide(values, tails, out=np.zeros(values.size), where=values > 0)
+    return np.array([tracy_widom_sf(s, width) for s in (shares * rows * columns - center) / scale])
+
+
+def held_out_pvalues(
+    rows: np.ndarray, count: int, n_splits: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Tests whether each of the first `count` components has more variance than the next.
+
+    Components come from a random half of `rows` (n, r) and are scored on the other half. If two
+    are tied, their held-out squared scores are exchangeable, whatever the colour of the noise.
+    Each split gives a standard normal statistic, and their mean varies no more than one does.
+    """
+    statistics = []
+    for _ in range(n_splits):
+        halves = np.array_split(rows[rng.permutation(len(rows))], 2)
+        for training, held_out in (halves, halves[::-1]):
+            squares = np.abs(held_out @ _leading_axes(training, count + 1)) ** 2
+            sums = squares[:, :-1] + squares[:, 1:]
+            contrasts = -np.diff(squares) / np.where(sums > 0, sums, 1)
+            lengths = np.linalg.norm(contrasts, axis=0)
+            statistics.append(contrasts.sum(axis=0) / np.where(lengths > 0, lengths, 1))
+    return ndtr(-np.mean(statistics, axis=0))
+
+
+def _leading_axes(rows: np.ndarray, count: int) -> np.ndarray:
+    """Columns that give the scores on the leading components; zero past the rank of `rows`."""
+    wide = len(rows) < rows.shape[1]
+    values, vectors = np.linalg.eigh(rows @ rows.conj().T if wide else rows.conj().T @ rows)
+    values, vectors = values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
+    values = np.where(values > 1e-14 * values[0], values, np.inf)
+    return rows.conj().T @ vectors / np.sqrt(values) if wide else vectors * (values < np.inf)
