@@ -37,6 +37,7 @@ class Decomposition(Result):
     total_variance = Variable("The sum of all eigenvalues, returned or not")
     mean = Variable("The weighted mean of the scaled samples")
     residuals = Variable("Each Krylov residual |S gamma - omega gamma| / omega")
+    pole = Variable("For tangent coordinates, the shape at which they were taken")
     center = Setting("Whether the mean was subtracted")
     space = Setting("'sphere' if samples were scaled to unit length, or 'euclidean'")
     route = Setting("'gram', 'scatter' or 'krylov'")
@@ -72,7 +73,11 @@ class Decomposition(Result):
         return samples.drop_attrs(deep=False).assign_attrs(self.features.attrs).rename(None)
 
     def plot_scree(self, *, intervals: Any = None, ax: Any = None) -> Any:
-        """Draw the shares about the mode, with `intervals` (component, 2) for the eigenvalues."""
+        """Draw the shares about the mode, with Dryden's large-sample 95% intervals, (15).
+
+        `intervals` takes others for the eigenvalues, (component, 2), or False for none. Those of
+        `eigen_inference` are calibrated.
+        """
         return spectra.scree(self, intervals, ax)
 
     def plot_scores(self, components: Any = None, *, groups: Any = None, ax: Any = None) -> Any:

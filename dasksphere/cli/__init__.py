@@ -1,9 +1,12 @@
 """The `dasksphere` command. Nothing heavy is imported until the arguments have been read."""
 
 import json
+import re
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -12,6 +15,7 @@ from dasksphere.errors import ConvergenceError, InputError
 
 EXIT_CODES = {InputError: 1, UsageError: 2, ConvergenceError: 3, KeyboardInterrupt: 130}
 OTHER_FAILURE = 4
+_KEYWORD = re.compile(r"(?<= )(\w+)=(?!False)(True|(?=[.,]))?")
 
 
 class Outcome(NamedTuple):
@@ -24,38 +28,39 @@ class Outcome(NamedTuple):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    args = Namespace()
     try:
-        args = build_parser().parse_args(argv)
+        build_parser().parse_args(argv, args)
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, args)
             outcome = _run(args)
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in argv:
             raise
-        return _report_failure(error, as_json="--json" in argv)
+        return _report_failure(error, args, as_json="--json" in argv)
     print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text)
     return 0
 
 
-def _run(args: Any) -> Outcome:
+def _run(args: Namespace) -> Outcome:
     from dasksphere.cli.session import configured
 
     with configured(args):
         return import_module(f"dasksphere.cli.{args.command}").run(args)
 
 
-def _report_failure(error: BaseException, *, as_json: bool) -> int:
+def _report_failure(error: BaseException, args: Namespace, *, as_json: bool) -> int:
     """One line; after it, where several files are at fault, a line for each."""
     code = next((c for kind, c in EXIT_CODES.items() if isinstance(error, kind)), OTHER_FAILURE)
     problems = getattr(error, "problems", [])
-    message = _one_line(error)
+    message = _one_line(error, args)
     if isinstance(error, KeyboardInterrupt):
         message = "interrupted"
     elif len(problems) > 1:
         message = f"{len(problems)} problems in the files:"
     elif code == OTHER_FAILURE and not isinstance(error, ImportError | OSError):
         message = f"{type(error).__name__}: {message} (--debug shows where)"
-    listed = map(_one_line, problems) if len(problems) > 1 else ()
+    listed = [_one_line(problem, args) for problem in problems if len(problems) > 1]
     print(f"dasksphere: error: {message}", *listed, sep="\n  ", file=sys.stderr)
     if as_json:
         details = [problem._asdict() for problem in problems]
@@ -63,9 +68,15 @@ def _report_failure(error: BaseException, *, as_json: bool) -> int:
     return code
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"dasksphere: warning: {_one_line(message)}", file=sys.stderr)
+def _show_warning(args: Namespace, message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"dasksphere: warning: {_one_line(message, args)}", file=sys.stderr)
 
 
-def _one_line(message: object) -> str:
-    return " ".join(str(message).split())
+def _one_line(message: object, args: Namespace) -> str:
+    """The library's remedies name keywords, such as overwrite=True; here they are options."""
+
+    def as_option(match: re.Match[str]) -> str:
+        option = f"--{match[1].replace('_', '-')}{' ' if match[2] is None else ''}"
+        return option if match[1] in args else match[0]
+
+    return " ".join(_KEYWORD.sub(as_option, str(message)).split())

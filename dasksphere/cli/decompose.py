@@ -14,15 +14,12 @@ USUAL_COMPONENTS = 10
 
 def run(args: Namespace) -> Outcome:
     cohort = open_cohort(args)
-    result = dsp.decompose(
-        cohort,
-        component_count(args, cohort),
-        center=args.center,
-        space=args.space,
-        method=args.method,
-        tol=args.tol,
-        checkpoint=args.checkpoint,
-    )
+    count = component_count(args, cohort)
+    options = {"method": args.method, "tol": args.tol, "checkpoint": args.checkpoint}
+    if args.procrustes:
+        result = dsp.procrustes(cohort, reflect=args.reflect).pca(count, **options)
+    else:
+        result = dsp.decompose(cohort, count, center=args.center, space=args.space, **options)
     if args.out is None:
         return outcome(result, {})
     return outcome(saved(result, args.out, args.overwrite), {"result": args.out})

@@ -116,6 +116,7 @@ def _add_decompose(command: ArgumentParser) -> None:
         help="scale each sample to unit length (default), or leave it",
     )
     add("--procrustes", action="store_true", help="align landmarks, and decompose their shapes")
+    add("--reflect", action="store_true", help="with --procrustes, allow mirror images")
     add("--checkpoint", metavar="FILE", help="keep the Krylov route's state here, to resume from")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksphere import plot
 from dasksphere.engine.lazy import as_array
 from dasksphere.errors import InputError, require_choice, require_count
 from dasksphere.groups import design, statistics
@@ -15,6 +16,7 @@ from dasksphere.groups.response import Response, as_response
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.permutation import Permutations
+from dasksphere.plot.features import one_of
 
 TESTS = ("f", "hotelling", "manova", "goodall", "watson-williams")
 MOST_PERMUTATIONS = 10_000_000
@@ -43,11 +45,21 @@ class Comparison(PermutationTest):
     groups = Setting("The groups' labels, in order")
     test = Setting("The statistic's name")
 
+    def plot_difference(self, group: Any = None, **options: Any) -> Any:
+        """Map the difference; of several groups, that of `group`. See `plot.difference`."""
+        difference = one_of(self.difference, "group", group)
+        return plot.difference(difference, **options)
+
 
 class Regression(PermutationTest):
     """A test of each term given all the others, and the least-squares coefficients."""
 
     coefficients = Variable("The change in the mean for each unit, or from the first level")
+
+    def plot_coefficient(self, coefficient: Any = None, **options: Any) -> Any:
+        """Map one of the coefficients. `options` are those of `plot.difference`."""
+        values = one_of(self.coefficients, "coefficient", coefficient)
+        return plot.difference(values, **{"label": values.coefficient.item()} | options)
 
 
 def compare(

@@ -23,19 +23,23 @@ def scree(
     intervals: ArrayLike | None = None,
     first: int = 0,
     label: str = "Share of variance",
+    interval_label: str = "Interval",
+    percent: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw fractions (component,), numbered from `first`, with (component, 2) intervals."""
+    """Draw values (component,), numbered from `first`, with (component, 2) intervals."""
     shares = np.asarray(shares)
     numbers = first + np.arange(len(shares))
     ax = canvas.axes(ax, (6, 4))
     ax.plot(numbers, shares, "o-", color=canvas.BELOW, markersize=4)
     if intervals is not None:
         lower, upper = np.asarray(intervals).T
-        ax.vlines(numbers, lower, upper, color=canvas.BELOW, linewidth=4, alpha=0.3)
+        bars = ax.vlines(numbers, lower, upper, color=canvas.BELOW, linewidth=4, alpha=0.3)
+        canvas.legend(ax, {interval_label: bars}, loc="upper right")
     ticker = canvas.matplotlib("ticker")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    if percent:
+        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.set(xlabel="Component", ylabel=label, ylim=(0, None))
     return ax
 
@@ -77,11 +81,13 @@ def paths(
     most: int = 50,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the first `most` of (path, time) values, over `times` or else over [0, 1].
+    """Draw the first `most` of (path, time) values, over `times`, their own, or [0, 1].
 
     `band` is a lower and an upper curve to shade between. Complex paths are drawn in the plane.
     Long paths are thinned to a few thousand points; lazy values are computed only there.
     """
+    if times is None and "time" in getattr(values, "coords", ()):
+        times = values["time"]
     length = np.shape(values)[-1]
     kept = np.linspace(0, length - 1, min(length, MOST_LINE_POINTS)).round().astype(int)
     times = kept / max(length - 1, 1) if times is None else np.asarray(times)[kept]

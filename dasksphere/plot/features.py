@@ -72,7 +72,9 @@ def difference(
         return _paint(ax, vertices, faces, values.values[rays], label)
     if kind == "landmarks":
         if on is None:
-            raise InputError("Arrows need landmarks to start from; pass the mean shape as on=.")
+            raise canvas.CannotDraw(
+                "Arrows need landmarks to start from; pass the mean shape as on=."
+            )
         steps = {label: _as_points(values.values)}
         return points.draw_displacements(ax, _as_points(shape.values), steps)
     if kind == "image":
@@ -82,6 +84,16 @@ def difference(
     _draw_curve(ax, values, color=canvas.BELOW)
     ax.set_ylabel(canvas.verbatim(label))
     return ax
+
+
+def one_of(maps: xr.DataArray, dim: str, label: Any) -> xr.DataArray:
+    """The map with this label along `dim`. Where there is only one, the label may be left out."""
+    if dim not in maps.dims:
+        return maps
+    labels = maps.get_index(dim).tolist()
+    if label not in labels and (label is not None or len(labels) > 1):
+        raise InputError(f"Name the {dim} to draw: one of {', '.join(map(repr, labels))}.")
+    return maps.isel({dim: 0 if label is None else labels.index(label)})
 
 
 def _labelled(values: Any) -> xr.DataArray:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import null_space
 
 from dasksphere.errors import InputError
+from dasksphere.numerics.sphere import exp_map, tangent_basis
 from dasksphere.plot import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-OUTLINE_POINTS = 72
 NET_ID = "dasksphere-net"
 
 
@@ -30,14 +28,13 @@ def stereonet(
 
     With `axial`, signs mean nothing and every axis is drawn in the lower hemisphere.
     """
-    ax = _net(ax)
     if directions is None:
-        return ax
+        return _net(ax)
     data = canvas.loaded(directions)
     vectors = _unit_vectors(data)
     if axial:
         vectors = np.where(vectors[:, 2:] < 0, -vectors, vectors)
-    entries = {}
+    ax, entries = _net(ax), {}
     for name, rows, style in canvas.styled_groups(groups, data if data.ndim > 1 else vectors):
         entries[name] = _mark(ax, vectors[rows], **style)
     if groups is not None:
@@ -46,19 +43,16 @@ def stereonet(
 
 
 def region(
-    centre: ArrayLike,
-    contains: Callable[[np.ndarray], Any],
-    *,
-    color: str = canvas.ABOVE,
-    ax: Axes | None = None,
+    centre: ArrayLike, edge: ArrayLike, *, color: str = canvas.ABOVE, ax: Axes | None = None
 ) -> Axes:
-    """Mark a (3,) `centre` on a net, and outline the directions around it that `contains` accepts.
+    """Mark a (3,) `centre` on a net, and outline a region round it.
 
-    The outline is solid in the lower hemisphere and dashed in the upper.
+    `edge` is the outline (vertex, 3), or a cone's half angle in radians. It is solid in the lower
+    hemisphere and dashed in the upper.
     """
-    ax = _net(ax)
     centre = _unit_vectors(centre)
-    edge = _outline(centre[0], contains)
+    edge = _unit_vectors(edge) if np.ndim(edge) else _circle(centre[0], np.asarray(edge))
+    ax = _net(ax)
     for side, dashes in ((edge[:, 2] >= 0, "-"), (edge[:, 2] < 0, "--")):
         ax.plot(*np.where(side, project(edge).T, np.nan), dashes, color=color, zorder=4)
     _mark(ax, centre, color=color, marker="*", s=70, zorder=4)
@@ -71,33 +65,10 @@ def project(vectors: np.ndarray) -> np.ndarray:
     return np.column_stack([east, north]) / np.sqrt(1 + np.abs(down))[:, None]
 
 
-def _outline(centre: np.ndarray, contains: Callable[[np.ndarray], Any]) -> np.ndarray:
-    """Walk out from the centre on many bearings, and find where each leaves the region."""
-    bearings = np.linspace(0, 2 * np.pi, OUTLINE_POINTS, endpoint=False)
-    headings = np.column_stack([np.cos(bearings), np.sin(bearings)]) @ null_space([centre]).T
-    edge, angle = [], 1e-3
-    for heading in headings:
-
-        def along(angle: float, heading: np.ndarray = heading) -> np.ndarray:
-            return np.cos(angle) * centre + np.sin(angle) * heading
-
-        angle = _first_exit(lambda angle: contains(along(angle)), angle / 2)
-        edge.append(along(angle))
-    return np.array([*edge, edge[0]])
-
-
-def _first_exit(inside: Callable[[float], Any], start: float) -> float:
-    """Double the angle until it is outside, then bisect.
-
-    Searching outwards finds the near edge, though the opposite direction may be inside too.
-    """
-    low, high = 0.0, start
-    while low < np.pi and inside(high):
-        low, high = high, min(2 * high, high + 0.3, np.pi)
-    for _ in range(9):
-        middle = (low + high) / 2
-        low, high = (middle, high) if inside(middle) else (low, middle)
-    return (low + high) / 2
+def _circle(centre: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    bearings = np.linspace(0, 2 * np.pi, 361)
+    headings = np.column_stack([np.cos(bearings), np.sin(bearings)]) @ tangent_basis(centre)
+    return exp_map(centre, angle * headings)
 
 
 def _unit_vectors(directions: ArrayLike) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from dasksphere.engine.lazy import evaluate
 from dasksphere.errors import InputError, require_count
@@ -19,15 +20,26 @@ if TYPE_CHECKING:
 def scree(pcs: Decomposition, intervals: Any, ax: Axes | None) -> Axes:
     first = _checked(pcs, None)
     shares, values, intervals = evaluate(pcs.explained_about_mode, pcs.eigenvalues, intervals)
-    if intervals is not None:
-        if np.shape(intervals) != (values.size, 2):
-            raise InputError(
-                f"intervals needs shape ({values.size}, 2), not {np.shape(intervals)}."
-            )
-        share_of_one = shares.values[first] / (values.values[first] or 1)
-        intervals = share_of_one * np.asarray(intervals)[first:]
-    label = "Share of variance" + ("" if pcs.center else " about the mode")
-    return charts.scree(shares[first:], intervals=intervals, first=first, label=label, ax=ax)
+    name = "Interval"
+    if intervals is None:
+        name, intervals = "95% interval (large-sample)", _asymptotic_intervals(pcs, values.values)
+    if intervals is not False and np.shape(intervals) != (values.size, 2):
+        raise InputError(f"intervals needs shape ({values.size}, 2), not {np.shape(intervals)}.")
+    share_of_one = shares.values[first] / (values.values[first] or 1)
+    return charts.scree(
+        shares[first:],
+        intervals=None if intervals is False else share_of_one * np.asarray(intervals)[first:],
+        first=first,
+        label="Share of variance" + ("" if pcs.center else " about the mode"),
+        interval_label=name,
+        ax=ax,
+    )
+
+
+def _asymptotic_intervals(pcs: Decomposition, values: np.ndarray) -> np.ndarray:
+    """Dryden's (15), on the log scale so that they stay positive."""
+    freedom = len(pcs.scores) * (2 if np.iscomplexobj(pcs.scores) else 1)
+    return np.outer(values, np.exp(ndtri([0.025, 0.975]) * np.sqrt(2 / freedom)))
 
 
 def scores(pcs: Decomposition, components: Any, groups: Any, ax: Axes | None) -> Axes:
@@ -53,6 +65,7 @@ def mode(
     number = _checked(pcs, component)
     deviations = (pcs.eigenvalues**0.5).variable
     centre = pcs.mode if pcs.center else pcs.mode * deviations[0]
+    centre = centre if pcs.pole is None else centre + pcs.pole
     step = pcs.eigenvectors.isel(component=number, drop=True) * deviations[number]
     return features.variation(centre, step, sd=sd, kind=kind, ax=ax)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksphere import plot
 from dasksphere.decomposition import Decomposition, decompose
 from dasksphere.engine.checkpoint import Checkpoint
 from dasksphere.engine.locations import PathLike
@@ -56,9 +57,9 @@ class Procrustes(Result):
 
     def pca(self, n_components: int, **options: Any) -> Decomposition:
         """The centred decomposition of the tangent coordinates; `options` go to `decompose`."""
-        return decompose(
-            self.tangent_cohort(), n_components, center=True, space="euclidean", **options
-        )
+        cohort = self.tangent_cohort()
+        pcs = decompose(cohort, n_components, center=True, space="euclidean", **options)
+        return pcs._replace(pole=self.mean)
 
     def tangent_cohort(self) -> Cohort:
         """The tangent coordinates with the specimens' weights, for any Euclidean analysis."""
@@ -94,6 +95,10 @@ class Procrustes(Result):
             raise InputError(f"tangent has shape {values.shape}; give more axes as a DataArray.")
         shapes = self._at_mean(shape_space.from_tangent, array.assign_coords(self.mean.coords))
         return shapes.assign_attrs(self.features.attrs).rename("aligned")
+
+    def plot_aligned(self, *, groups: Any = None, ax: Any = None) -> Any:
+        """Scatter the aligned landmarks by group, under the mean."""
+        return plot.landmarks(self.aligned, mean=self.mean, groups=groups, ax=ax)
 
     def _at_mean(self, function: Callable[..., np.ndarray], values: xr.DataArray) -> xr.DataArray:
         data, options = values.data, (self.mean.values, self.tangent_kind, self.shrinkage)

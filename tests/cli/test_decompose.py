@@ -49,7 +49,7 @@ def test_plan_reads_nothing_and_takes_the_budget(run, store):
 def test_a_taken_output_is_refused_before_any_work(run, store):
     assert run("decompose", store, "--out", "pcs.zarr").code == 0
     with nothing_computed():
-        for out, cause in (("pcs.zarr", "already"), (store, "own store")):
+        for out, cause in (("pcs.zarr", "already; --overwrite replaces"), (store, "own store")):
             failed = run("decompose", store, "--method", "krylov", "--out", out)
             assert failed.code == 1
             assert cause in failed.err

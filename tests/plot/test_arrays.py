@@ -117,10 +117,10 @@ def test_upward_directions_are_open_unless_they_are_axes():
 
 
 @pytest.mark.parametrize("angle", [1e-5, 0.1, 1.2])
-def test_a_cone_is_outlined_at_its_angle_though_its_opposite_is_inside_too(angle):
-    ax = plot.region([0, 0, 1], lambda point: np.hypot(*point[:2]) < np.sin(angle))
+def test_a_cone_is_outlined_at_its_angle(angle):
+    ax = plot.region([0, 0, 1], angle)
     radii = np.linalg.norm(ax.lines[-2].get_xydata(), axis=1)
-    np.testing.assert_allclose(radii, np.sqrt(2) * np.sin(angle / 2), rtol=0.06)
+    np.testing.assert_allclose(radii, np.sqrt(2) * np.sin(angle / 2))
 
 
 @pytest.mark.parametrize(

@@ -43,3 +43,37 @@ def test_groups_are_matched_by_label():
 def test_a_component_that_was_not_computed_is_explained():
     with pytest.raises(dsp.InputError, match="at least 3"):
         dsp.decompose(X, 2).plot_scores()
+
+
+def test_default_intervals_cover_the_true_eigenvalues():
+    truth, covered, ax = np.array([9.0, 4, 1]), [], dsp.plot.scree([1])
+    for x in np.random.default_rng(0).normal(size=(40, 200, 3)) * truth**0.5:
+        pcs = dsp.decompose(x, 3, center=True, space="euclidean")
+        bars = pcs.plot_scree(ax=ax).collections[-1].get_segments()
+        lower, upper = np.array(bars)[..., 1].T * pcs.total_variance.item()
+        covered += list((lower < truth) & (truth < upper))
+    assert 0.88 < np.mean(covered) < 1
+
+
+def triangles():
+    rng = np.random.default_rng(1)
+    return [[0, 0], [3, 0], [0, 1]] + 0.05 * rng.normal(size=(12, 3, 2))
+
+
+def test_shape_components_are_drawn_on_the_mean_shape():
+    fit = dsp.procrustes(triangles())
+    np.testing.assert_allclose(
+        fit.pca(1).plot_mode().collections[0].get_offsets(), fit.mean, atol=1e-3
+    )
+    np.testing.assert_allclose(fit.plot_aligned().collections[-1].get_offsets(), fit.mean)
+
+
+def test_difference_maps_show_the_group_that_is_named():
+    test = dsp.compare(X, list("aabbcc"), space="euclidean", n_permutations=9)
+    drawn = test.plot_difference("c").lines[-1].get_ydata()
+    np.testing.assert_allclose(drawn, X[4:].mean("subject") - X[:2].mean("subject"))
+    with pytest.raises(dsp.InputError, match="'b', 'c'"):
+        test.plot_difference()
+    fit = dsp.regress(X, {"age": np.arange(6.0)}, space="euclidean", n_permutations=9)
+    drawn = fit.plot_coefficient("age").lines[-1].get_ydata()
+    np.testing.assert_allclose(drawn, np.polyfit(np.arange(6), X, 1)[0])

@@ -1,0 +1,46 @@
+"""`dasksphere ingest`."""
+
+from argparse import Namespace
+from typing import Any
+
+import dasksphere as dsp
+from dasksphere.cli import Outcome
+from dasksphere.cli.parser import UsageError
+from dasksphere.engine.resources import active_client
+
+_OWN = "covariates id_column ids mask variable stacked origin rays crossing miss"
+_TABLES = "features delimiter decimal sheet encoding"
+_LANDMARKS = "scale curves missing dimensions"
+
+
+def run(args: Namespace) -> Outcome:
+    *files, store = args.files if args.out is None else [*args.files, args.out]
+    if args.out is None and not (files and store.rstrip("/").endswith(".zarr")):
+        raise UsageError("name the store to write with --out, or last, ending in .zarr")
+    tables = _given(args, _TABLES)
+    if args.covariate_columns:
+        tables["covariates"] = args.covariate_columns
+    if args.header:
+        tables["header"] = args.header == "yes"
+    landmarks = _given(args, _LANDMARKS)
+    client = active_client()
+    cohort = dsp.ingest(
+        files,
+        store,
+        append=args.append,
+        table_options=tables,
+        landmark_options=landmarks if landmarks or args.landmarks else None,
+        executor=client and client.get_executor(),
+        **_given(args, _OWN),
+    )
+    data = {
+        "sizes": dict(zip(cohort.dims, cohort.shape, strict=True)),
+        "dtype": str(cohort.dtype),
+        "coordinates": [*cohort.samples.coords, *cohort.features.coords],
+        "written": {"store": store},
+    }
+    return Outcome(f"{cohort!r}\n\nWrote {store}", data)
+
+
+def _given(args: Namespace, names: str) -> dict[str, Any]:
+    return {name: value for name in names.split() if (value := getattr(args, name)) is not None}
