@@ -7,16 +7,16 @@ EXIT_HELP = """exit codes:
   0 done, 1 unusable data or value, 2 wrong usage, 3 did not converge,
   4 any other failure, 130 interrupted"""
 
-MODELS = {
-    "von-mises-fisher": "VonMisesFisher",
-    "vmf": "VonMisesFisher",
-    "watson": "Watson",
-    "bingham": "Bingham",
-    "fisher-bingham": "FisherBingham",
-    "kent": "Kent",
-    "complex-watson": "ComplexWatson",
-    "complex-bingham": "ComplexBingham",
-}
+# The fitted families of `distributions.FAMILIES`, which is too slow to import for --help.
+MODELS = (
+    "von-mises-fisher",
+    "watson",
+    "bingham",
+    "fisher-bingham",
+    "kent",
+    "complex-watson",
+    "complex-bingham",
+)
 
 
 class UsageError(Exception):
@@ -120,11 +120,24 @@ def _add_decompose(command: ArgumentParser) -> None:
     add("--checkpoint", metavar="FILE", help="keep the Krylov route's state here, to resume from")
 
 
+def _family(name: str) -> str:
+    """Also take a class's name, and the usual short name."""
+    known = {model.replace("-", ""): model for model in MODELS} | {"vmf": "von-mises-fisher"}
+    return known.get(name.lower().replace("-", "").replace("_", ""), name)
+
+
 def _add_fit(command: ArgumentParser) -> None:
     _add_store(command)
     _add_out(command)
     add = command.add_argument
-    add("--model", required=True, choices=MODELS, metavar="FAMILY", help=", ".join(MODELS))
+    add(
+        "--model",
+        required=True,
+        type=_family,
+        choices=MODELS,
+        metavar="FAMILY",
+        help=", ".join(MODELS),
+    )
     add("--rank", type=int, metavar="H", help="number of axes, for Watson and Bingham families")
     add(
         "--method",

@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtri, expit, ndtri, stdtrit
 
+from dasksphere import plot
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions.base import LEAST_SHARE
 from dasksphere.distributions.eigenbasis import Scored, require_unweighted, scored
 from dasksphere.distributions.parameters import entropy_of, require_level
 from dasksphere.distributions.regions import METHODS, Cone, bounds
-from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.spectrum import spectrum
 from dasksphere.errors import InputError, require_choice, require_count
@@ -80,6 +81,12 @@ class EigenInference(Result):
         one = {COMPONENT: component}
         center, angle = self.eigenvectors.isel(one, drop=True), angle.isel(one, drop=True)
         return Cone(self.features, center=center, angle=angle.clip(max=np.pi / 2), level=level)
+
+    def plot_scree(self, level: float = 0.95, method: str = "calibrated", *, ax: Any = None) -> Any:
+        """Draw the eigenvalues after the mode's, with `eigenvalue_interval`."""
+        values, intervals = evaluate(self.eigenvalues, self.eigenvalue_interval(level, method))
+        labels = {"label": "Eigenvalue", "interval_label": f"{100 * level:g}% interval ({method})"}
+        return plot.scree(values[1:], intervals[1:], first=1, percent=False, ax=ax, **labels)
 
     def _quantile(self, replicates: xr.DataArray, share: float) -> xr.DataArray:
         count = replicates.sizes[_RESAMPLE]

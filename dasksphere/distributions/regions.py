@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksphere import plot
 from dasksphere.distributions.parameters import numbers
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features, labelled
@@ -31,6 +32,11 @@ class Cone(Result):
         point, center = _vector(self.features, point, complex), self.features.flatten(cone.center)
         phase = np.sign(np.vdot(center, point)) or 1
         return bool(sphere_distance(center * phase, point) <= cone.angle)
+
+    def plot(self, **options: Any) -> Any:
+        """Outline a cone in three coordinates on a stereonet; see `plot.region`."""
+        cone = self.compute()
+        return plot.region(cone.center, cone.angle, **options)
 
 
 class DirectionRegion(Result):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksphere import plot
 from dasksphere.engine.lazy import as_array, defer
 from dasksphere.errors import InputError
 from dasksphere.labels.cohort import as_cohort
@@ -26,6 +27,11 @@ class FisherMean(Result):
     alpha95 = Variable("The radius of the 95% cone of confidence")
     csd = Variable("The circular standard deviation, 81 / sqrt(k)")
     n = Setting("The number of directions; of weighted ones, the effective number")
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the mean and its alpha95 cone on a stereonet; see `plot.region`."""
+        mean = self.compute()
+        return plot.region(mean.direction, np.radians(mean.alpha95), **options)
 
 
 class _Summary(NamedTuple):

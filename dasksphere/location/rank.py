@@ -49,6 +49,9 @@ class RankTest(Inference):
     def __repr__(self) -> str:
         return Inference.__repr__(self._replace(pvalue=self.pvalue, terms=None))
 
+    def _repr_html_(self) -> str:
+        return Inference._repr_html_(self._replace(pvalue=self.pvalue, terms=None))
+
 
 def rank_test(
     x: Any,

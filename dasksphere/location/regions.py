@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksphere import plot
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_count
@@ -62,6 +63,10 @@ class Region(ABC):
             reach = self._reach(heading, reach)
             edge.append(self._along(reach * heading))
         return self._features.label(np.array([*edge, edge[0]]), "vertex")
+
+    def plot(self, **options: Any) -> Any:
+        """Outline a region of directions in three coordinates on a stereonet; see `plot.region`."""
+        return plot.region(self.center, self.boundary(), **options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(level={self.level}, dimension={self._space.dimension})"

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from dasksphere import plot
 from dasksphere.errors import InputError, require_choice
 from dasksphere.labels.axes import coords_on, labelled
 from dasksphere.labels.result import Setting, Variable
@@ -170,6 +171,11 @@ class Registration(Inference):
         values = points.data @ np.swapaxes(linear, -1, -2) + self.translation.data[..., None, :]
         like = max(points, template, key=np.ndim)
         return labelled(values, like.dims, like.coords)
+
+    def plot_residuals(self, *, magnify: float = 1, ax: Any = None) -> Any:
+        """Draw arrows from the transformed source towards the target, `magnify` times as long."""
+        names = self.aligned[self.aligned.dims[-2]].values
+        return plot.residuals(self.aligned, self.target, names=names, magnify=magnify, ax=ax)
 
     def _derivable(self) -> list[str]:
         few = self.aligned.shape[-1] <= MOST_COORDINATES

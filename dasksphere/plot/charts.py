@@ -18,9 +18,9 @@ MOST_LINE_POINTS = 4000
 
 
 def scree(
-    shares: ArrayLike,
-    *,
+    values: ArrayLike,
     intervals: ArrayLike | None = None,
+    *,
     first: int = 0,
     label: str = "Share of variance",
     interval_label: str = "Interval",
@@ -28,10 +28,10 @@ def scree(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw values (component,), numbered from `first`, with (component, 2) intervals."""
-    shares = np.asarray(shares)
-    numbers = first + np.arange(len(shares))
+    values = np.asarray(values)
+    numbers = first + np.arange(len(values))
     ax = canvas.axes(ax, (6, 4))
-    ax.plot(numbers, shares, "o-", color=canvas.BELOW, markersize=4)
+    ax.plot(numbers, values, "o-", color=canvas.BELOW, markersize=4)
     if intervals is not None:
         lower, upper = np.asarray(intervals).T
         bars = ax.vlines(numbers, lower, upper, color=canvas.BELOW, linewidth=4, alpha=0.3)
@@ -77,13 +77,13 @@ def paths(
     values: Any,
     *,
     times: ArrayLike | None = None,
-    band: tuple[ArrayLike, ArrayLike] | None = None,
+    mean: ArrayLike | None = None,
     most: int = 50,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the first `most` of (path, time) values, over `times`, their own, or [0, 1].
 
-    `band` is a lower and an upper curve to shade between. Complex paths are drawn in the plane.
+    `mean` is a curve to draw over them. Complex paths are drawn in the plane.
     Long paths are thinned to a few thousand points; lazy values are computed only there.
     """
     if times is None and "time" in getattr(values, "coords", ()):
@@ -97,9 +97,9 @@ def paths(
         ax.plot(lines.real.T, lines.imag.T, linewidth=0.6, alpha=0.8)
         ax.set(xlabel="Real part", ylabel="Imaginary part", aspect="equal")
         return ax
-    if band is not None:
-        ax.fill_between(times, *np.asarray(band)[:, kept], color="0.88", linewidth=0)
     ax.plot(times, lines.T, linewidth=0.6, alpha=0.8)
+    if mean is not None:
+        canvas.legend(ax, {"mean": ax.plot(times, np.asarray(mean)[kept], color="black")[0]})
     ax.set(xlabel="t", ylabel="Path")
     ax.margins(x=0)
     return ax

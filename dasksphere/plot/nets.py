@@ -43,7 +43,7 @@ def stereonet(
 
 
 def region(
-    centre: ArrayLike, edge: ArrayLike, *, color: str = canvas.ABOVE, ax: Axes | None = None
+    centre: ArrayLike, edge: Any, *, color: str = canvas.ABOVE, ax: Axes | None = None
 ) -> Axes:
     """Mark a (3,) `centre` on a net, and outline a region round it.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +40,7 @@ def residuals(
     fitted: ArrayLike,
     target: ArrayLike,
     *,
-    names: Sequence[Any] | None = None,
+    names: Any = None,
     magnify: float = 1,
     ax: Axes | None = None,
 ) -> Axes:

@@ -4,11 +4,22 @@ from collections.abc import Callable, Iterator
 from functools import partial, singledispatch
 from typing import Any, NamedTuple
 
-from dasksphere.decomposition import Decomposition
-from dasksphere.labels.result import Result
-from dasksphere.plot.canvas import CannotDraw, matplotlib
+import numpy as np
+import xarray as xr
 
-COMPONENTS_DRAWN = 2
+from dasksphere import plot
+from dasksphere.decomposition import Decomposition
+from dasksphere.distributions.eigen import EigenInference
+from dasksphere.labels.result import Result
+from dasksphere.location.fisher import FisherMean
+from dasksphere.location.registration_result import Registration
+from dasksphere.plot.canvas import CannotDraw, matplotlib
+from dasksphere.shapes.generalized import Procrustes
+from dasksphere.wiener import GaussianMeasure
+
+COMPONENTS_DRAWN, MAPS_DRAWN = 2, 4
+_DIRECTIONS = ("mu", "axes", "centers")
+_VECTORS = (*_DIRECTIONS, "location", "difference", "coefficients")
 
 
 class Plot(NamedTuple):
@@ -30,7 +41,52 @@ def figures(result: Result, groups: Any = None) -> Iterator[tuple[str, str, Any]
 
 @singledispatch
 def _plots(result: Result, groups: Any) -> Iterator[Plot]:
-    yield from ()
+    """Of a result without plots of its own, draw the vectors that it gives."""
+    for name in _VECTORS:
+        if name in result.variables:
+            yield from _vector_plots(result.variables[name], len(result.features.dims))
+
+
+def _vector_plots(vectors: xr.DataArray, feature_ndim: int) -> Iterator[Plot]:
+    name = str(vectors.name)
+    if name in _DIRECTIONS and vectors.shape[-feature_ndim:] == (3,):
+        numbers = np.arange(len(vectors)) if vectors.ndim > 1 else None
+        draw = partial(plot.stereonet, vectors, groups=numbers, axial=name == "axes")
+        yield Plot(name, f"The {name} on an equal-area net.", draw)
+    elif vectors.ndim == feature_ndim:
+        yield Plot(name, f"The {name}.", partial(plot.difference, vectors, label=name))
+    else:
+        for label, vector in zip(
+            vectors.get_index(vectors.dims[0]), vectors[:MAPS_DRAWN], strict=False
+        ):
+            caption = f"The {name}: {vectors.dims[0]} {label}."
+            yield Plot(name, caption, partial(plot.difference, vector, label=name))
+
+
+@_plots.register
+def _(result: Procrustes, groups: Any) -> Iterator[Plot]:
+    draw = partial(result.plot_aligned, groups=groups)
+    yield Plot("aligned", "The aligned specimens and their mean.", draw)
+
+
+@_plots.register
+def _(result: Registration, groups: Any) -> Iterator[Plot]:
+    yield Plot("residuals", "From the transformed source to the target.", result.plot_residuals)
+
+
+@_plots.register
+def _(result: FisherMean, groups: Any) -> Iterator[Plot]:
+    yield Plot("mean", "The mean direction and its 95% cone.", result.plot)
+
+
+@_plots.register
+def _(result: EigenInference, groups: Any) -> Iterator[Plot]:
+    yield Plot("scree", "The eigenvalues after the mode's.", result.plot_scree)
+
+
+@_plots.register
+def _(result: GaussianMeasure, groups: Any) -> Iterator[Plot]:
+    yield Plot("paths", "Sample paths and their mean.", result.plot_paths)
 
 
 @_plots.register

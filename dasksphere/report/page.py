@@ -81,7 +81,9 @@ def _sections(result: Result, groups: Any) -> Iterator[tuple[str, str]]:
         yield "Components", views.table(rows, header)
     drawn = figures(result, groups)
     yield "Figures", "\n".join(_figure(caption, figure) for _, caption, figure in drawn)
-    yield "Contents", result._repr_html_()
+    # The dataset also holds the variables that a result derives only when they are asked for.
+    variables = {str(name): array for name, array in result.to_dataset().items()}
+    yield "Contents", result._replace(**variables)._repr_html_()
 
 
 def _figure(caption: str, figure: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
+from dasksphere import plot
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions import Distribution, parameters
 from dasksphere.distributions.draws import random_rows
@@ -76,6 +77,10 @@ class GaussianMeasure(Result):
         sampler = defer(_PathSampler, self.eta.data, self.axes.data, self.eigenvalues.data)
         paths = random_rows(sampler, n, self.p + 1, self.eta.dtype, seed, chunks)
         return labelled(paths, ("sample", TIME), time=require_times(None, self.p)).rename("path")
+
+    def plot_paths(self, n: int = 20, seed: Any = 0, *, ax: Any = None) -> Any:
+        """Draw `n` sample paths, and the mean."""
+        return plot.paths(self.sample(n, seed), mean=self.mean(), most=n, ax=ax)
 
     def logpdf(self, paths: Any, *, sample_dim: Hashable | None = None) -> xr.DataArray:
         """(sample,): Shepp's log density (2) against Wiener measure, of paths at every k / p."""

@@ -77,3 +77,37 @@ def test_difference_maps_show_the_group_that_is_named():
     fit = dsp.regress(X, {"age": np.arange(6.0)}, space="euclidean", n_permutations=9)
     drawn = fit.plot_coefficient("age").lines[-1].get_ydata()
     np.testing.assert_allclose(drawn, np.polyfit(np.arange(6), X, 1)[0])
+
+
+def test_regions_are_outlined_at_their_radius_on_one_net():
+    x = dsp.VonMisesFisher([0, 0, 1], 50).sample(20, seed=0).values
+    x = np.vstack([x, x * [-1, -1, 1]])  # the mean is straight down, where cones are circles
+    ball, mean = dsp.m_estimate(x).confidence_region(method="asymptotic"), dsp.fisher_mean(x)
+    ax = dsp.plot.stereonet(x)
+    for region, angle in ((ball, ball.radius), (mean, np.radians(mean.alpha95.item()))):
+        count = len(ax.lines)
+        assert region.plot(ax=ax) is ax
+        assert len(ax.lines) == count + 2
+        radii = np.linalg.norm(ax.lines[-2].get_xydata(), axis=1)
+        np.testing.assert_allclose(radii, 2**0.5 * np.sin(angle / 2))
+
+
+def test_a_registration_draws_its_named_residuals():
+    hands = dsp.datasets.hands()
+    fit = dsp.register(hands.left, hands.right_flipped)
+    ax = fit.plot_residuals(magnify=5)
+    np.testing.assert_allclose(ax.collections[-1].U[:12], 5 * fit.residuals[:, 0])
+    assert set(hands.landmark.values) < {text.get_text() for text in ax.texts}
+
+
+def test_calibrated_intervals_are_drawn_as_given():
+    errors = dsp.eigen_inference(cohort_like(20, 30), 3, n_resamples=99)
+    bars = np.array(errors.plot_scree(0.9).collections[0].get_segments())
+    np.testing.assert_allclose(bars[..., 1], errors.eigenvalue_interval(0.9)[1:])
+
+
+def test_wiener_paths_lie_under_their_mean():
+    measure = dsp.wiener.GaussianMeasure(np.full(100, 2.0))
+    *paths, mean = measure.plot_paths(3, seed=1).lines
+    np.testing.assert_allclose(mean.get_ydata(), 2 * mean.get_xdata())
+    np.testing.assert_allclose([path.get_ydata() for path in paths], measure.sample(3, 1))

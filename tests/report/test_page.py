@@ -73,3 +73,26 @@ def test_figures_that_do_not_suit_are_left_out_but_wrong_groups_are_an_error(tmp
 def test_an_existing_file_is_kept(report):
     with pytest.raises(dsp.StoreError, match="exists"):
         dsp.write_report(dsp.decompose(np.eye(2), 1), report)
+
+
+X, SHAPES = cohort_like(20, 3), np.eye(4, 3) + cohort_like(8, 12).reshape(8, 4, 3) / 50
+RESULTS = {
+    "Bingham": (lambda: dsp.Bingham.fit(cohort_like(20, 9), rank=2), 2),
+    "Kent": (lambda: dsp.Kent.fit(X), 1),
+    "Procrustes": (lambda: dsp.procrustes(SHAPES), 1),
+    "Registration": (lambda: dsp.register(SHAPES[0], SHAPES[1]), 1),
+    "FisherMean": (lambda: dsp.fisher_mean(X), 1),
+    "Comparison": (lambda: dsp.compare(X, [0, 1] * 10, n_permutations=9), 1),
+    "RankTest": (lambda: dsp.rank_test(X, [1, 1, 1], n_flips=99), 0),
+}
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+def test_each_kind_of_result_gets_its_figures_and_values(kind, tmp_path):
+    make, count = RESULTS[kind]
+    result = make()
+    page = Page(dsp.write_report(result, tmp_path / "page.html").read_text("utf-8"))
+    assert len(page.sources) == count
+    for name, array in result.to_dataset().items():
+        assert name in page.text or name == "terms"  # working storage
+        assert array.ndim or array.dtype != float or f"{array.item():.6g}" in page.text
