@@ -135,12 +135,8 @@ class Block:
 
     def panel(self, single: bool) -> Panel:
         """The weighted values, split for float32 products if `single` and their range allows."""
-        split = SplitPanel.of(self.values) if single else None
-        if split is None:
-            return PlainPanel(self.dense())
-        return (
-            split if self.frame.scale is None else split.T.scaled(self.frame.scale[self.columns]).T
-        )
+        scale = None if self.frame.scale is None else self.frame.scale[self.columns]
+        return (SplitPanel.of(self.values, scale) if single else None) or PlainPanel(self.dense())
 
     def require_finite(self, computed: np.ndarray) -> None:
         """Name the value to blame if something `computed` from this block is not finite."""

@@ -9,7 +9,8 @@ from dasksphere.engine import planner
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.numerics import gram
-from dasksphere.numerics.panels import Summary, hermitian_product
+from dasksphere.numerics.panels import hermitian_product
+from dasksphere.numerics.sums import Summary
 
 
 @dataclass(frozen=True)

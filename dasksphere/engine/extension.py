@@ -11,8 +11,9 @@ from dasksphere.engine.blocks import Block
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
-from dasksphere.numerics.panels import Summary, squared_lengths
+from dasksphere.numerics.panels import squared_lengths
 from dasksphere.numerics.spectra import reference_vector
+from dasksphere.numerics.sums import Summary
 
 
 class Known(NamedTuple):
@@ -46,13 +47,15 @@ def _new_rows(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Every sample against the new ones, against the reference vector, and against itself."""
     products, squares = np.zeros((n, len(new) + 1), dtype), np.zeros(n)
-    for tile in kernels.product_tiles(blocks, 1):
+
+    def add(tile: Block) -> None:
         values = tile.dense()
-        squares += squared_lengths(values)
+        squares[:] += squared_lengths(values)
         tile.require_finite(squares)
-        products += (
-            values @ np.vstack([values[new].conj(), reference_vector(tile.column_numbers())]).T
-        )
+        others = np.vstack([values[new].conj(), reference_vector(tile.column_numbers())])
+        products[:] += values @ others.T
+
+    kernels.each_product_tile(add, blocks, 1)
     return products[:, :-1], products[:, -1], squares
 
 

@@ -1,27 +1,46 @@
 """What each pass does with its blocks. A kernel writes only to arrays that it allocated."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from dasksphere.engine.blocks import CACHED_ELEMENTS, Block, Frame, Positions
 from dasksphere.engine.passes import combine
-from dasksphere.numerics.panels import Panel, PlainPanel, Summariser, Summary, squared_lengths
+from dasksphere.numerics.panels import Panel, PlainPanel, squared_lengths
 from dasksphere.numerics.spectra import Question, Reread, reference_vector
+from dasksphere.numerics.sums import Summariser, Summary
 
-PRODUCT_ELEMENTS = 2**20  # a tile for A A*: each one also costs a sweep over the sum
-PRODUCT_THICKNESS = 2048
+THICKEST_TILE = 8192
 _FUNCTION_ELEMENTS = 4 * CACHED_ELEMENTS  # a tile for a function that has overheads of its own
 
 
 def _tiles(blocks: Iterable[Block], axis: int, elements: int, least: int) -> Iterator[Block]:
-    for block in blocks:
-        yield from block.tiles(axis, elements, least)
+    return chain.from_iterable(map(methodcaller("tiles", axis, elements, least), blocks))
 
 
-def product_tiles(blocks: Iterable[Block], axis: int) -> Iterator[Block]:
-    return _tiles(blocks, axis, PRODUCT_ELEMENTS, PRODUCT_THICKNESS)
+def _each(add: Callable[[Block], None], tiles: Iterable[Block]) -> None:
+    """Unlike a loop's variables, this holds no block while the next one is being read."""
+    deque(map(add, tiles), maxlen=0)
+
+
+def product_thickness(size: int) -> int:
+    """Of a tile that spans `size`. Each also costs a sweep of the sum, and a copy of itself."""
+    return min(max(12 * size, 2048), max(2**24 // size, 512), THICKEST_TILE)
+
+
+def each_product_tile(add: Callable[[Block], None], blocks: Iterable[Block], axis: int) -> None:
+    def tiles(block: Block) -> Iterator[Block]:
+        return block.tiles(axis, 0, product_thickness(block.values.shape[1 - axis]))
+
+    _each(add, chain.from_iterable(map(tiles, blocks)))
+
+
+def _each_cached_tile(add: Callable[[Block], None], blocks: Iterable[Block]) -> None:
+    _each(add, chain.from_iterable(map(Block.cached_tiles, blocks)))
 
 
 def _within(positions: Positions, band: slice) -> Positions:
@@ -56,11 +75,14 @@ def gram(
     if request is None:
         return None
     summariser = Summariser(n, dtype)
-    for tile in product_tiles(blocks, 1):
+
+    def add(tile: Block) -> None:
         panel, _ = checked_panel(tile, single)
-        if request.basis is not None:
-            panel = PlainPanel(request.basis @ tile.dense())
+        if isinstance(panel, PlainPanel) and request.basis is not None:
+            panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, reference_vector(tile.column_numbers()))
+
+    each_product_tile(add, blocks, 1)
     return summariser.summary()
 
 
@@ -78,15 +100,18 @@ def scatter(
         return None
     n, p = shape
     summariser = Summariser(p, dtype)
-    for tile in product_tiles(blocks, 0):
+
+    def add(tile: Block) -> None:
         panel, squares = checked_panel(tile, single)
         roots = root_shares(question, n, tile.rows)
         panel = panel.scaled(row_factors(tile, squares, roots, question.unit)).T
         if isinstance(panel, PlainPanel) and request.origin is not None:
             panel = PlainPanel(panel.values - np.outer(request.origin, roots))
-        if request.basis is not None:
-            panel = PlainPanel(request.basis @ panel.values)  # type: ignore[union-attr]
+        if isinstance(panel, PlainPanel) and request.basis is not None:
+            panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, roots)
+
+    each_product_tile(add, blocks, 0)
     return summariser.summary()
 
 
@@ -96,12 +121,14 @@ def inner(
     """X V* and the squared lengths, for a band of rows."""
     products = np.zeros((band.stop - band.start, len(vectors)), dtype)
     squares = np.zeros(len(products))
-    for block in blocks:
-        for tile in block.cached_tiles():
-            values, rows = tile.dense(), _within(tile.rows, band)
-            squares[rows] += squared_lengths(values)
-            tile.require_finite(squares[rows])
-            products[rows] += values @ vectors[:, tile.columns].conj().T
+
+    def add(tile: Block) -> None:
+        values, rows = tile.dense(), _within(tile.rows, band)
+        squares[rows] += squared_lengths(values)
+        tile.require_finite(squares[rows])
+        products[rows] += values @ vectors[:, tile.columns].conj().T
+
+    _each_cached_tile(add, blocks)
     return products, squares
 
 
@@ -129,11 +156,13 @@ def lift(
 ) -> np.ndarray:
     """W X for a band of columns, with no scaling."""
     sums = np.zeros((len(weights), band.stop - band.start), dtype)
-    for block in blocks:
-        for tile in block.cached_tiles():
-            part = weights[:, tile.rows] @ tile.dense()
-            tile.require_finite(part)
-            sums[:, _within(tile.columns, band)] += part
+
+    def add(tile: Block) -> None:
+        part = weights[:, tile.rows] @ tile.dense()
+        tile.require_finite(part)
+        sums[:, _within(tile.columns, band)] += part
+
+    _each_cached_tile(add, blocks)
     return sums
 
 

@@ -4,7 +4,7 @@ With A the scaled, centred and weighted samples, each pass multiplies a block of
 then by A. The vectors lie along whichever side the data's blocks span.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,14 +13,16 @@ import numpy as np
 from dasksphere.engine import kernels
 from dasksphere.engine.blocks import Block, Positions
 from dasksphere.engine.checkpoint import Checkpoint
+from dasksphere.engine.costs import KrylovShape
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
-from dasksphere.engine.planner import krylov_shape
 from dasksphere.errors import ConvergenceError
 from dasksphere.numerics import spectra
 from dasksphere.numerics.lanczos import Lanczos, Ritz
+from dasksphere.numerics.panels import Factor
 from dasksphere.numerics.spectra import EPS, Components, Question
+from dasksphere.numerics.sums import ProductSum
 
 _SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float32 is given up
 
@@ -28,21 +30,25 @@ _SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float
 class Sums(NamedTuple):
     """What a pass finds of M, the data with the spanned side as its rows."""
 
-    images: Sequence[tuple[Positions, np.ndarray]]  # M* V, piece by piece
+    images: list[tuple[Positions, np.ndarray]]  # M* V, piece by piece
     products: np.ndarray  # M M* V
     squares: np.ndarray  # of M's rows, or their sum
 
 
 def _multiply_columns(blocks: Iterable[Block], vectors: np.ndarray, *, single: bool) -> Sums:
-    images, products, squares = [], np.zeros_like(vectors), np.zeros(len(vectors))
-    conjugate = vectors.conj()
-    for tile in kernels.product_tiles(blocks, 1):
+    images: list[tuple[Positions, np.ndarray]] = []
+    products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros(len(vectors))
+    factor = Factor(vectors.conj())
+
+    def add(tile: Block) -> None:
         panel, tile_squares = kernels.checked_panel(tile, single)
-        image = panel.T.times(conjugate).conj()
-        products += panel.times(image)
-        squares += tile_squares
+        image = panel.T.times(factor).conj()
+        products.add_product(panel, image)
+        squares[:] += tile_squares
         images.append((tile.columns, image))
-    return Sums(images, products, squares)
+
+    kernels.each_product_tile(add, blocks, 1)
+    return Sums(images, products.total(), squares)
 
 
 def _multiply_rows(
@@ -55,21 +61,25 @@ def _multiply_rows(
     single: bool,
 ) -> Sums:
     """The products get one more column, the mean, rounded as they are so that it cancels."""
-    images, squares = [], np.zeros(())
-    products = np.zeros((len(vectors), len(offset) + 1), vectors.dtype)
-    conjugate = vectors.conj()
-    for tile in kernels.product_tiles(blocks, 0):
+    images: list[tuple[Positions, np.ndarray]] = []
+    squares = np.zeros(())
+    products = ProductSum((len(vectors), len(offset) + 1), vectors.dtype)
+    factor = Factor(vectors.conj())
+
+    def add(tile: Block) -> None:
         panel, tile_squares = kernels.checked_panel(tile, single)
         roots = kernels.root_shares(question, n, tile.rows)
         factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
-        image = panel.times(conjugate).conj() * factors[:, None] - np.outer(roots, offset)
-        products += panel.T.times(np.column_stack([image, roots]) * factors[:, None])
-        squares += tile_squares @ factors**2
+        image = panel.times(factor).conj() * factors[:, None] - np.outer(roots, offset)
+        products.add_product(panel.T, np.column_stack([image, roots]) * factors[:, None])
+        squares[...] += tile_squares @ factors**2
         images.append((tile.rows, image))
-    return Sums(images, products, squares)
+
+    kernels.each_product_tile(add, blocks, 0)
+    return Sums(images, products.total(), squares)
 
 
-def _joined(pieces: Sequence[tuple[Positions, np.ndarray]], size: int) -> np.ndarray:
+def _joined(pieces: list[tuple[Positions, np.ndarray]], size: int) -> np.ndarray:
     images = np.empty((pieces[0][1].shape[1], size), pieces[0][1].dtype)
     for positions, piece in pieces:
         images[:, positions] = piece.T
@@ -158,11 +168,17 @@ class _FeatureSide:
 
 
 def components(
-    op: Operator, k: int, center: bool, tol: float, most_passes: int, checkpoint: PathLike | None
+    op: Operator,
+    k: int,
+    center: bool,
+    tol: float,
+    shape: KrylovShape,
+    most_passes: int,
+    checkpoint: PathLike | None,
 ) -> Components:
     """Iterate until each residual |H v - value v| is within `tol` of its eigenvalue."""
     op, question = op.persist(), op.question(center)
-    name, width, capacity = krylov_shape(op, k)
+    name, width, capacity = shape
     side = (
         _FeatureSide(op, question)
         if name == "rows"
@@ -173,8 +189,7 @@ def components(
     )
     if (state := saved.restored) is None:
         single, graded = op.single(tol), False
-        start = np.random.default_rng(0).standard_normal((width, side.size)).astype(op.dtype)
-        lanczos = Lanczos.start(side.multiply(start, single).products, side.other, capacity)
+        lanczos = Lanczos.start(_first_product(side, width, single), side.other, capacity)
     else:
         single, graded, side.known = bool(state["single"]), bool(state["graded"]), state["known"]
         lanczos = Lanczos.resume(state, capacity)
@@ -198,6 +213,12 @@ def components(
         "Ask for fewer components, or raise dasksphere.memory.",
         found() if lanczos.size else None,
     )
+
+
+def _first_product(side: _SampleSide | _FeatureSide, width: int, single: bool) -> np.ndarray:
+    """Of random vectors. The lengths or mean are not yet known, so it serves only as a start."""
+    vectors = np.random.default_rng(0).standard_normal((width, side.size))
+    return side.multiply(vectors.astype(side.op.dtype, copy=False), single).products
 
 
 def _relative_residuals(ritz: Ritz, k: int, magnitude: float, floor: float) -> np.ndarray:

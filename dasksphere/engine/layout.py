@@ -17,7 +17,7 @@ from dasksphere.errors import InputError
 BLOCK_BYTES = 2**25  # large enough that a block's overhead vanishes
 SLACK = 2**26  # so little memory is never worth refusing or rereading for
 KEPT_SHARE = 0.6  # of the budget, for data that are read once and kept
-_THICKNESS = 512  # BLAS needs a block to be about this thick, across the side that it spans
+_THICKNESS = 1024  # BLAS needs a block to be about this thick, across the side that it spans
 _SMALL_BYTES = 2**22  # not worth a second thread
 _LONGEST_TASK = 2**30  # bytes read; also the most that a dying worker loses
 

@@ -14,8 +14,9 @@ from dasksphere.engine.lazy import Array, Lazy, as_array, defer
 from dasksphere.engine.passes import Matrix
 from dasksphere.engine.sources import ArraySource
 from dasksphere.numerics import gram, scatter
-from dasksphere.numerics.panels import Summary, double, fits_single, squared_lengths
+from dasksphere.numerics.panels import double, fits_single, squared_lengths
 from dasksphere.numerics.spectra import Question, Reread
+from dasksphere.numerics.sums import Summary
 
 SINGLE_TOL = 1e-6  # the tightest tolerance that float32 products are tried for
 SINGLE_WORK = 2e9  # multiplications below which float32 saves no time worth having

@@ -66,9 +66,13 @@ def share_out(regions: list[Any], count: int) -> list[list[Any]]:
     return [regions[start:stop] for start, stop in pairwise(cuts)]
 
 
-def task_count(layout: Layout, nbytes: float) -> int:
-    """Into how many tasks to cut so much reading: whole rounds of the lanes, where it fills one."""
-    count = ceil(nbytes / layout.task_bytes - 1e-9)
+def task_count(layout: Layout, nbytes: float, sum_bytes: int = 0) -> int:
+    """Into how many tasks to cut so much reading: whole rounds of the lanes, where it fills one.
+
+    A task should read several times as much as the sum that it sends on.
+    """
+    worthwhile = max(nbytes / max(4 * sum_bytes, 1), layout.slots, min(layout.lanes, 4))
+    count = ceil(min(nbytes / layout.task_bytes, worthwhile) - 1e-9)
     return count if count < layout.lanes else ceil(count / layout.lanes) * layout.lanes
 
 
@@ -124,7 +128,7 @@ class Matrix:
             jobs = self._jobs(kernel, share_out(grid.regions(), self.layout.lanes), reduce)
             return combine(reduce, *self._run_now(jobs, args))
         layer = Layer(_label(kernel), self, grid.edges, kernel, reduce.__name__, *args)
-        groups = share_out(grid.regions(), task_count(self.layout, self.layout.nbytes))
+        groups = share_out(grid.regions(), task_count(self.layout, self.layout.nbytes, sum_bytes))
         jobs = self._jobs(kernel, groups, reduce)
         return layer.values(self._add_tasks(layer, [jobs], args, sum_bytes))[0]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dasksphere.engine import krylov, planner
+from dasksphere.engine import costs, krylov, planner
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
@@ -57,23 +57,21 @@ def spectrum(
     Without `scores`, the scatter route spares their pass and leaves them empty.
     """
     k = require_request(op, n_components, tol)
-    route = planner.choose(op, k, method, tol).route
-    if route != "krylov":
-        return _direct(op, route, k, center, tol, scores)
+    cost = planner.choose(op, k, method, tol)
+    if cost.krylov is None:
+        return _direct(op, cost.route, k, center, tol, scores)
     # Iterate only for as long as a direct route would have taken, and then take it.
-    direct = planner.direct_cost(op, "gram" if op.wide else "scatter", k, tol)
-    one_pass = planner.krylov_cost(op, k, tol).seconds / planner.KRYLOV_PASSES
-    fallback = method == "auto" and planner.fits(op, direct)
-    passes = (
-        max(ceil(direct.seconds / one_pass), 2 * planner.KRYLOV_PASSES) if fallback else MOST_PASSES
-    )
+    direct = costs.direct_cost(op, planner.direct_route(op), k, tol)
+    fallback = method == "auto" and costs.fits(op, direct)
+    patience = ceil(costs.KRYLOV_PASSES * max(2, direct.seconds / cost.seconds))
+    passes = min(patience, MOST_PASSES) if fallback else MOST_PASSES
     try:
-        found = krylov.components(op, k, center, tol, min(passes, MOST_PASSES), checkpoint)
+        found = krylov.components(op, k, center, tol, cost.krylov, passes, checkpoint)
+        return _as_arrays(op, "krylov", found, k, center, found.scores, found.residuals)
     except ConvergenceError:
         if not fallback:
             raise
-        return _direct(op, direct.route, k, center, tol, scores)
-    return _labelled(op, route, found, k, center, found.scores, found.residuals)
+    return _direct(op, direct.route, k, center, tol, scores)
 
 
 def _direct(op: Operator, route: str, k: int, center: bool, tol: float, scored: bool) -> Spectrum:
@@ -90,10 +88,10 @@ def _direct(op: Operator, route: str, k: int, center: bool, tol: float, scored: 
     scores: Array | None = None if scored else np.empty((op.n, 0), op.dtype)
     if route == "gram":
         scores = as_array(found, (op.n, k), op.dtype, "scores")
-    return _labelled(op, route, found, k, center, scores, None)
+    return _as_arrays(op, route, found, k, center, scores, None)
 
 
-def _labelled(
+def _as_arrays(
     op: Operator,
     route: str,
     found: Any,

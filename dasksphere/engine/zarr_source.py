@@ -4,7 +4,9 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from math import prod
+from pathlib import Path
 from typing import Any, Self
 
 import dask.array as da
@@ -16,8 +18,10 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteReque
 from zarr.buffer import cpu, default_buffer_prototype
 from zarr.storage import WrapperStore
 
+from dasksphere.engine.blocks import Positions
 from dasksphere.engine.grid import Grid, Region, extent, relative
 from dasksphere.engine.lazy import Layer
+from dasksphere.engine.local_chunks import ABSENT, LocalChunks, Sharding, by_chunk, is_cut_blosc
 from dasksphere.engine.locations import Location
 from dasksphere.engine.sources import Data, as_index
 from dasksphere.errors import StoreError
@@ -30,12 +34,14 @@ _MOST_LISTED = 2000  # files; listing more would delay the first graph
 class StrictStore(WrapperStore[Store]):
     """Refuses to let zarr put the fill value in place of a chunk that it cannot get."""
 
-    def __init__(self, store: Store, name: str = "the store", sparse: bool = False) -> None:
+    def __init__(
+        self, store: Store, name: str = "the store", sparse: bool = False, blosc: bool = False
+    ) -> None:
         super().__init__(store)
-        self._name, self._sparse = name, sparse
+        self._name, self._sparse, self._blosc = name, sparse, blosc
 
     def _with_store(self, store: Store) -> Self:
-        return type(self)(store, self._name, self._sparse)
+        return type(self)(store, self._name, self._sparse, self._blosc)
 
     def __repr__(self) -> str:
         return self._name
@@ -58,7 +64,7 @@ class StrictStore(WrapperStore[Store]):
         wanted = (
             byte_range.end - byte_range.start if isinstance(byte_range, RangeByteRequest) else 1
         )
-        if len(value) < wanted:
+        if len(value) < wanted or (self._blosc and is_cut_blosc(value.as_numpy_array())):
             raise StoreError(f"Chunk {key} of {self._name} is truncated. Write it again.")
         return value
 
@@ -156,21 +162,29 @@ class ZarrSource(Data):
         stored_order = np.argsort(self.axes)
         shape = extent(region)
         stored = np.empty([shape[i] for i in stored_order], self.array.dtype.newbyteorder("="))
-        small = stored.itemsize * self.chunks.cover(region) <= READ_BYTES
+        small = self._local or stored.itemsize * self.chunks.cover(region) <= READ_BYTES
         for part in [region] if small else (part for _, part in self._pieces.overlaps(region)):
             where = relative(part, region)
             selection = tuple(self._stored(i, part[i]) for i in stored_order)
             self._read_into(stored[tuple(where[i] for i in stored_order)], selection)
         return (stored if self.decode is None else self.decode(stored)).transpose(self.axes)
 
-    def _stored(self, axis: int, side: slice) -> slice | np.ndarray:
+    def _stored(self, axis: int, side: slice) -> Positions:
         picked = self.picks[axis]
         return side if picked is None else as_index(picked[side])
 
-    def _read_into(self, out: np.ndarray, selection: tuple[slice | np.ndarray, ...]) -> None:
+    @cached_property
+    def _local(self) -> LocalChunks | None:
+        if self.location is None or not self.location.is_local:
+            return None
+        return LocalChunks.of(self.array, Path(self.location.path, self.array.path))
+
+    def _read_into(self, out: np.ndarray, selection: tuple[Positions, ...]) -> None:
+        if self._local is not None and self._local.read_into(out, selection):
+            return
         try:
-            if self.array.shards and not self.sparse:
-                self._require_inner_chunks(selection)
+            if not self.sparse and (sharding := Sharding.of(self.array)):
+                self._require_inner_chunks(selection, sharding)
             self.array.get_orthogonal_selection(selection, out=cpu.NDBuffer.from_numpy_array(out))
         except (StoreError, MemoryError):
             raise
@@ -182,33 +196,22 @@ class ZarrSource(Data):
                 f"({type(error).__name__}: {error})."
             ) from error
 
-    def _require_inner_chunks(self, selection: tuple[slice | np.ndarray, ...]) -> None:
+    def _require_inner_chunks(self, selection: tuple[Positions, ...], sharding: Sharding) -> None:
         """zarr fills in a chunk that is absent from a shard's index without telling the store."""
-        per_shard = np.floor_divide(self._file_shape, self.array.chunks)
-        chunks = [
-            np.arange(side.start // step, -(-side.stop // step))
-            if isinstance(side, slice)
-            else np.unique(side // step)
-            for side, step in zip(selection, self.array.chunks, strict=True)
-        ]
-        wanted = np.stack(np.meshgrid(*chunks, indexing="ij"), axis=-1).reshape(-1, len(chunks))
-        for shard in np.unique(wanted // per_shard, axis=0):
-            inside = wanted[(wanted // per_shard == shard).all(axis=1)]
-            offsets = self._shard_offsets(tuple(shard.tolist()), prod(per_shard.tolist()))
-            absent = offsets.reshape(per_shard)[tuple((inside % per_shard).T)] == 2**64 - 1
-            if absent.any():
-                raise missing_chunk(tuple(inside[absent][0].tolist()), self.name)
-
-    def _shard_offsets(self, shard: tuple[int, ...], count: int) -> np.ndarray:
-        """The first of each (offset, length) pair in the sharding codec's index."""
-        codec: Any = self.array.metadata.codecs[0]  # type: ignore[union-attr]
-        size = 16 * count + 4 * (len(codec.index_codecs) - 1)
-        at_start = codec.to_dict()["configuration"]["index_location"] == "start"
-        where = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
-        file = self.array.store_path / self.array.metadata.encode_chunk_key(shard)
-        index = zarr.core.sync.sync(file.get(default_buffer_prototype(), where))
-        assert index is not None
-        return np.frombuffer(index.to_bytes(), "<u8", 2 * count)[::2]
+        pieces = map(by_chunk, selection, self.array.chunks)
+        indexes: dict[tuple[int, ...], np.ndarray] = {}
+        for chunk in product(*([chunk for chunk, _, _ in axis] for axis in pieces)):
+            shard, inner = zip(*map(divmod, chunk, sharding.chunks), strict=True)
+            if shard not in indexes:
+                size = sharding.index_bytes
+                where = (
+                    RangeByteRequest(0, size) if sharding.index_first else SuffixByteRequest(size)
+                )
+                file = self.array.store_path / self.array.metadata.encode_chunk_key(shard)
+                index: Any = zarr.core.sync.sync(file.get(default_buffer_prototype(), where))
+                indexes[shard] = sharding.entries(index.to_bytes())
+            if indexes[shard][inner][0] == ABSENT:
+                raise missing_chunk(chunk, self.name)
 
     def as_array(self) -> da.Array:
         layer = Layer("read-zarr", self)

@@ -19,7 +19,7 @@ from dasksphere.errors import InputError, require_choice
 from dasksphere.labels import inputs, stores
 from dasksphere.labels.axes import Features, coords_on
 from dasksphere.labels.inputs import Parts
-from dasksphere.numerics.panels import Summary
+from dasksphere.numerics.sums import Summary
 
 SPACES = ("sphere", "euclidean")
 

@@ -8,7 +8,7 @@ from dasksphere.engine.extension import Known
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features, Samples, labelled
 from dasksphere.labels.result import Result, Variable, load
-from dasksphere.numerics.panels import Summary
+from dasksphere.numerics.sums import Summary
 
 
 class GramCache(Result):

@@ -11,6 +11,7 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
+from dasksphere.engine.local_chunks import ends_in_blosc
 from dasksphere.engine.locations import Location, PathLike
 from dasksphere.engine.zarr_source import StrictStore, ZarrSource
 from dasksphere.errors import InputError, StoreError
@@ -21,6 +22,7 @@ from dasksphere.labels.inputs import (
     plain_parts,
     require_usable,
 )
+from dasksphere.labels.replacing import latest_whole
 
 StoreLike = PathLike | Store | zarr.Array | zarr.Group
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
@@ -88,7 +90,9 @@ def open_parts(
 def strict_source(
     array: zarr.Array, name: str, location: Location | None, sparse: bool
 ) -> ZarrSource:
-    path = zarr.storage.StorePath(StrictStore(array.store, name, sparse), array.path)
+    path = zarr.storage.StorePath(
+        StrictStore(array.store, name, sparse, ends_in_blosc(array)), array.path
+    )
     metadata: Any = array.metadata
     strict = zarr.Array(zarr.AsyncArray(metadata, path))
     return ZarrSource(
@@ -100,7 +104,7 @@ def _resolve(
     where: StoreLike, storage_options: Mapping[str, Any] | None
 ) -> tuple[Store, str, Location | None, str]:
     if isinstance(where, str | os.PathLike):
-        location = Location.of(where, storage_options)
+        location = latest_whole(Location.of(where, storage_options))
         return location.store(read_only=True), "", location, location.name
     store, path = (where, "") if isinstance(where, Store) else (where.store, where.path)
     if isinstance(store, zarr.storage.LocalStore):

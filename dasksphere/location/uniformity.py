@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, poch
 
-from dasksphere.engine import planner
+from dasksphere.engine import costs
 from dasksphere.engine.lazy import as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.tiled import tiled_gram
@@ -119,7 +119,7 @@ def _bingham(trace: float, shares: np.ndarray, p: int, width: int) -> _Outcome:
 def _trace_of_square(op: Operator) -> Any:
     """tr T^2, through the smaller of the scatter and the Gram matrix, in tiles if need be."""
     side = "gram" if op.wide else "scatter"
-    fits = planner.fits(op, planner.direct_cost(op, side, 1, 0))
+    fits = costs.fits(op, costs.direct_cost(op, side, 1, 0))
     if fits and not op.wide:
         return (abs(op.scatter()) ** 2).sum()
     products = op.gram() if fits else tiled_gram(op)

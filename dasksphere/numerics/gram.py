@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksphere.numerics import spectra
-from dasksphere.numerics.panels import Summary
 from dasksphere.numerics.spectra import Components, Eigenbasis, Question, Reread
+from dasksphere.numerics.sums import Summary
 
 
 def lengths(gram: Summary) -> np.ndarray:

@@ -5,15 +5,15 @@ common one. `SplitPanel` therefore takes that direction out, multiplies what is 
 keeps the terms of the common direction in float64.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-SENTINELS = 16  # rows whose float32 products are checked against float64
 _LEAD_ROWS = 32  # rows that estimate the common direction
-_PIECE = 2**16  # elements that stay in the fastest large cache between two sweeps
+_PIECE = 2**16  # elements
 _SAFE_SQUARES = (1e-24, 1e30)  # outside this, sums of float32 squares underflow or overflow
 
 
@@ -45,6 +45,25 @@ def hermitian_product(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Factor:
+    """Columns that multiply one panel after another."""
+
+    exact: np.ndarray
+
+    @cached_property
+    def size(self) -> float:
+        return float(np.abs(self.exact).max(initial=0.0)) or 1.0
+
+    @cached_property
+    def single(self) -> np.ndarray:
+        """Over `size`, which keeps them within float32's range whatever the data's units."""
+        out = np.empty_like(
+            self.exact, np.complex64 if self.exact.dtype.kind == "c" else np.float32
+        )
+        return np.multiply(self.exact, 1 / self.size, out=out, casting="same_kind")
+
+
+@dataclass(frozen=True)
 class PlainPanel:
     """A tile in float64 or complex128."""
 
@@ -61,8 +80,8 @@ class PlainPanel:
     def squared_lengths(self) -> np.ndarray:
         return squared_lengths(self.values)
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
-        return self.values @ columns
+    def times(self, factor: Factor) -> np.ndarray:
+        return self.values @ factor.exact
 
 
 @dataclass(frozen=True)
@@ -74,7 +93,7 @@ class SplitPanel:
     residual: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Self | None:
+    def of(cls, values: np.ndarray, column_scale: np.ndarray | None = None) -> Self | None:
         """Split a tile; None if it is not finite or its squares are beyond float32's range."""
         values = values.astype(np.result_type(values, np.float32), copy=False)
         direction = _common_direction(values)
@@ -86,6 +105,7 @@ class SplitPanel:
             _subtract_outer(values.T, right, left, residual.T)
         wide = double(values.dtype)
         panel = cls(left.astype(wide), right.astype(wide), residual)
+        panel = panel if column_scale is None else panel.T.scaled(column_scale).T
         return panel if panel._in_range() else None
 
     @property
@@ -109,25 +129,17 @@ class SplitPanel:
     def overlap(self) -> np.ndarray:
         """Each residual row against `right`. Computed once, so its rounding is the same in every
         product, and cancels when a mean is subtracted."""
-        return self._residual_times(self.right.conj())
+        return self._residual_times(Factor(self.right.conj()))
 
     def squared_lengths(self) -> np.ndarray:
         common = self.left * self.right_square + 2 * self.overlap
         return (common * self.left.conj()).real + self.residual_squares
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
-        """self @ columns, for columns of shape (width, k)."""
-        along = self.right @ columns
-        share = along / (self.right_square or 1.0)
-        product = self._residual_times(columns - self.right.conj()[:, None] * share)
-        product += np.column_stack([self.left, self.overlap]) @ np.stack([along, share])
-        return product
+    def times(self, factor: Factor) -> np.ndarray:
+        return self._residual_times(factor) + np.outer(self.left, self.right @ factor.exact)
 
-    def _residual_times(self, other: np.ndarray) -> np.ndarray:
-        # Scaling keeps the factor within float32's range whatever the data's units.
-        size = float(np.abs(other).max(initial=0.0)) or 1.0
-        product = self.residual @ (other / size).astype(self.residual.dtype)
-        return np.multiply(product, size, dtype=self.left.dtype)
+    def _residual_times(self, factor: Factor) -> np.ndarray:
+        return np.multiply(self.residual @ factor.single, factor.size, dtype=self.left.dtype)
 
     def _in_range(self) -> bool:
         low, high = _SAFE_SQUARES
@@ -152,74 +164,15 @@ def _short(vector: np.ndarray) -> np.ndarray:
     return (np.round(vector / step) * step).astype(vector.dtype)
 
 
+def pieces(height: int, width: int, least: int = 1) -> Iterator[slice]:
+    """Groups of rows that stay in cache between two sweeps."""
+    step = max(least, _PIECE // width)
+    return (slice(start, start + step) for start in range(0, height, step))
+
+
 def _subtract_outer(
     values: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
 ) -> None:
-    step = max(1, _PIECE // len(right))
-    for start in range(0, len(left), step):
-        rows = slice(start, start + step)
+    for rows in pieces(*values.shape):
         np.multiply(left[rows, None], right, out=out[rows])
         np.subtract(values[rows], out[rows], out=out[rows])
-
-
-class Summary(NamedTuple):
-    """All that one read keeps of a matrix A. Summaries of groups of columns add up."""
-
-    product: np.ndarray  # A A*
-    probe: np.ndarray  # A times a known vector
-    rounded: np.ndarray  # the diagonal of the part of A A* that was multiplied in float32
-    drift: np.ndarray  # that part's measured error, among a few sentinel rows
-    sentinels: np.ndarray  # `rounded` at those rows
-
-    def of_rows(self, rows: np.ndarray) -> "Summary":
-        product = self.product[np.ix_(rows, rows)]
-        return self._replace(product=product, probe=self.probe[rows], rounded=self.rounded[rows])
-
-    def relative_drift(self) -> float:
-        """The largest measured error of a float32 product, over the lengths of its two rows."""
-        scale = np.sqrt(np.outer(self.sentinels, self.sentinels))
-        return float((np.abs(self.drift[scale > 0]) / scale[scale > 0]).max(initial=0.0))
-
-
-class Summariser:
-    """Builds the `Summary` of panels that lie side by side."""
-
-    def __init__(self, size: int, dtype: np.dtype) -> None:
-        count = min(size, SENTINELS)
-        self._sentinels = np.arange(count) * size // count
-        self._sum = Summary(
-            np.zeros((size, size), dtype),
-            np.zeros(size, dtype),
-            np.zeros(size),
-            np.zeros((count, count), dtype),
-            np.zeros(count),
-        )
-        self._pending: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def add(self, panel: Panel, probe: np.ndarray) -> None:
-        total, probed, rounded, drift, sentinels = self._sum
-        probed += panel.times(probe[:, None])[:, 0]
-        if isinstance(panel, PlainPanel):
-            total += hermitian_product(panel.values)
-            return
-        product = hermitian_product(panel.residual)
-        total += product
-        rounded += product.diagonal().real
-        exact = hermitian_product(panel.residual[self._sentinels].astype(total.dtype))
-        drift += product[np.ix_(self._sentinels, self._sentinels)] - exact
-        sentinels += exact.diagonal().real
-        self._pending.append((panel.left, panel.overlap + panel.left * (panel.right_square / 2)))
-        if len(self._pending) == 64:
-            self._add_common_terms()
-
-    def summary(self) -> Summary:
-        if self._pending:
-            self._add_common_terms()
-        return self._sum
-
-    def _add_common_terms(self) -> None:
-        """The rank-two terms of many tiles as one product, since each sweeps the whole sum."""
-        lefts, partners = (np.array(vectors) for vectors in zip(*self._pending, strict=True))
-        total = self._sum.product
-        total += np.concatenate([lefts, partners]).T @ np.concatenate([partners, lefts]).conj()
-        self._pending.clear()

@@ -6,8 +6,8 @@ The summary's rows are the features, already scaled and weighted, and its probe 
 import numpy as np
 
 from dasksphere.numerics import spectra
-from dasksphere.numerics.panels import Summary
 from dasksphere.numerics.spectra import Components, Eigenbasis, Question, Reread
+from dasksphere.numerics.sums import Summary
 
 
 def eigenbasis(scatter: Summary, question: Question) -> Eigenbasis:
@@ -41,7 +41,7 @@ def components(
         back = np.eye(len(mean)) if request.basis is None else request.basis.conj().T
         mean = back @ again.probe + (0 if request.origin is None else request.origin)
         values, vectors, _ = spectra.root_spectrum(
-            spectra.graded_root(matrix(again, question.center)),
+            spectra.graded_root(matrix(again, question.center), again.product),
             spectra.reread_floor(scatter, basis.magnitude),
         )
         vectors, total, rest = back @ vectors[:, :k], values.sum(), values[1:].sum()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksphere.numerics.panels import Summary
+from dasksphere.numerics.sums import Summary
 
 EPS = float(np.finfo(np.float64).eps)
 DOUBLE_TOL = 1e-9  # what float64 input is held to, whatever looser `tol` is asked for
@@ -85,9 +85,9 @@ def eigenbasis(matrix: np.ndarray, magnitude: float) -> Eigenbasis:
     return Eigenbasis(values[::-1], vectors[:, ::-1], float(np.trace(matrix).real), magnitude)
 
 
-def graded_root(product: np.ndarray) -> np.ndarray:
-    """F with F F* = product, each row accurate relative to its own length."""
-    sizes = np.sqrt(np.maximum(product.diagonal().real, 0))
+def graded_root(product: np.ndarray, uncentred: np.ndarray | None = None) -> np.ndarray:
+    """F with F F* = product, each row accurate relative to its own length before centring."""
+    sizes = np.sqrt(np.maximum((product if uncentred is None else uncentred).diagonal().real, 0))
     safe = np.where(sizes > 0, sizes, 1.0)
     values, vectors = np.linalg.eigh(product / np.outer(safe, safe))
     return sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0))
@@ -112,7 +112,9 @@ def shortfall(basis: Eigenbasis, errors: np.ndarray, tol: float) -> str | None:
     double_error = EPS * (basis.values[0] + basis.magnitude) / 2
     if np.all(errors + double_error < tol * values):
         return None
-    return "float64" if np.all(double_error < tol * (values - errors)) else "rotation"
+    # Rounding alone has eigenvalues of about this size, which are no guide to the true ones.
+    at_least = values - 2 * np.sqrt(len(basis.vectors)) * errors
+    return "float64" if np.all(double_error < tol * at_least) else "rotation"
 
 
 def root_spectrum(root: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

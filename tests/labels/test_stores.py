@@ -33,6 +33,12 @@ STORES = {
     ),
     "bare 3": bare,
     "sharded": lambda path: bare(path, shards=(8, 20)),
+    "blosc, checksummed": lambda path: bare(
+        path, compressors=[zarr.codecs.BloscCodec(), zarr.codecs.Crc32cCodec()]
+    ),
+    "blosc": lambda path: bare(path, compressors=zarr.codecs.BloscCodec()),
+    "gzip, sharded": lambda path: bare(path, compressors=zarr.codecs.GzipCodec(), shards=(8, 20)),
+    "index first": lambda path: bare(path, shards={"shape": (8, 20), "index_location": "start"}),
     "uncompressed": lambda path: bare(path, compressors=None),
     "xarray 2": lambda path: by_xarray(path, zarr_format=2),
     "xarray 3": by_xarray,
@@ -115,7 +121,9 @@ def test_stale_consolidated_metadata_hide_no_samples(tmp_path):
     assert len(dsp.open(tmp_path / "x.zarr")) == 12
 
 
-@pytest.mark.parametrize("kind", ["bare 3", "sharded", "uncompressed"])
+@pytest.mark.parametrize(
+    "kind", ["bare 3", "sharded", "uncompressed", "blosc", "gzip, sharded", "index first"]
+)
 @pytest.mark.parametrize(
     ("keep", "message"), [(None, "missing"), (0, "truncated"), (30, "truncated")]
 )
@@ -172,3 +180,27 @@ def test_wrong_paths_and_variables_are_named(tmp_path):
     assert dsp.open(tmp_path / "x.zarr", variable="b").data.name == "b"
     with pytest.raises(dsp.StoreError, match="not a saved result"):
         dsp.load(tmp_path / "x.zarr")
+
+
+@pytest.mark.parametrize(
+    "kind", ["bare 2", "bare 3", "sharded", "index first", "blosc, checksummed", "uncompressed"]
+)
+def test_usual_local_stores_are_decoded_without_zarr(tmp_path, monkeypatch, kind):
+    cohort = dsp.open(STORES[kind](tmp_path / "x.zarr"))
+    monkeypatch.delattr(zarr.Array, "get_orthogonal_selection")
+    rows, columns = [11, 0, 5, 1, 5], [39, 2, 3, 17]
+    np.testing.assert_array_equal(cohort.data, VALUES)
+    np.testing.assert_array_equal(
+        cohort.isel(sample=rows, feature=columns).data, VALUES[np.ix_(rows, columns)]
+    )
+
+
+def test_a_flipped_bit_or_a_chunk_of_another_size_is_an_error(tmp_path):
+    chunk = STORES["blosc, checksummed"](tmp_path / "x.zarr") / "c" / "1" / "1"
+    chunk.write_bytes(chunk.read_bytes()[:-9] + b"x" + chunk.read_bytes()[-8:])
+    shutil.copy(
+        bare(tmp_path / "small.zarr", chunks=(2, 10)) / "c/0/0", bare(tmp_path / "y.zarr") / "c/0/0"
+    )
+    for name in ("x.zarr", "y.zarr"):
+        with pytest.raises(dsp.StoreError, match="corrupt"):
+            dsp.decompose(tmp_path / name, 2).compute()

@@ -1,0 +1,98 @@
+"""Float64 sums of the products of many panels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksphere.numerics.panels import Factor, Panel, PlainPanel, hermitian_product, pieces
+
+_SENTINELS = 16  # rows whose float32 products are checked against float64
+
+
+class ProductSum:
+    """Thin terms wait to be added as one, since each addition sweeps the whole sum."""
+
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype) -> None:
+        self._sum = np.zeros(shape, dtype)
+        self._lefts: list[np.ndarray] = []
+        self._rights: list[np.ndarray] = []
+
+    def add(self, term: np.ndarray) -> None:
+        self._sum += term
+
+    def add_outer(self, left: np.ndarray, right: np.ndarray) -> None:
+        self._lefts.append(left)
+        self._rights.append(right)
+        if len(self._lefts) >= min(128, self._sum.shape[1] // 4 + 2):
+            self.total()
+
+    def add_product(self, panel: Panel, columns: np.ndarray) -> None:
+        """The columns' part along the common direction, often most of them, is not rounded."""
+        if isinstance(panel, PlainPanel):
+            self.add(panel.values @ columns)
+            return
+        along = panel.right @ columns
+        share = along / (panel.right_square or 1.0)
+        rest = Factor(columns - np.outer(panel.right.conj(), share))
+        product = panel.residual @ rest.single
+        for rows in pieces(*product.shape):
+            self._sum[rows] += product[rows] * np.float64(rest.size)
+        self.add_outer(panel.left, along)
+        self.add_outer(panel.overlap, share)
+
+    def total(self) -> np.ndarray:
+        if self._lefts:
+            lefts, rights = np.array(self._lefts).T, np.array(self._rights)
+            for rows in pieces(len(lefts), rights.shape[1], least=256):
+                self._sum[rows] += lefts[rows] @ rights
+            self._lefts, self._rights = [], []
+        return self._sum
+
+
+class Summary(NamedTuple):
+    """All that one read keeps of a matrix A. Summaries of groups of columns add up."""
+
+    product: np.ndarray  # A A*
+    probe: np.ndarray  # A times a known vector
+    rounded: np.ndarray  # the diagonal of the part of A A* that was multiplied in float32
+    drift: np.ndarray  # that part's measured error, among a few sentinel rows
+    sentinels: np.ndarray  # `rounded` at those rows
+
+    def of_rows(self, rows: np.ndarray) -> "Summary":
+        product = self.product[np.ix_(rows, rows)]
+        return self._replace(product=product, probe=self.probe[rows], rounded=self.rounded[rows])
+
+    def relative_drift(self) -> float:
+        """The largest measured error of a float32 product, over the lengths of its two rows."""
+        scale = np.sqrt(np.outer(self.sentinels, self.sentinels))
+        return float((np.abs(self.drift[scale > 0]) / scale[scale > 0]).max(initial=0.0))
+
+
+class Summariser:
+    """Builds the `Summary` of panels that lie side by side."""
+
+    def __init__(self, size: int, dtype: np.dtype) -> None:
+        count = min(size, _SENTINELS)
+        self._sentinels = np.arange(count) * size // count
+        self._product, self._probe = ProductSum((size, size), dtype), ProductSum((size, 1), dtype)
+        self._rounded, self._exact = np.zeros(size), np.zeros(count)
+        self._drift = np.zeros((count, count), dtype)
+
+    def add(self, panel: Panel, probe: np.ndarray) -> None:
+        self._probe.add_product(panel, probe[:, None])
+        if isinstance(panel, PlainPanel):
+            self._product.add(hermitian_product(panel.values))
+            return
+        product = hermitian_product(panel.residual)
+        partner = panel.overlap + panel.left * (panel.right_square / 2)
+        self._product.add(product)
+        self._product.add_outer(panel.left, partner.conj())
+        self._product.add_outer(partner, panel.left.conj())
+        exact = hermitian_product(panel.residual[self._sentinels].astype(self._drift.dtype))
+        self._rounded += product.diagonal().real
+        self._drift += product[np.ix_(self._sentinels, self._sentinels)] - exact
+        self._exact += exact.diagonal().real
+
+    def summary(self) -> Summary:
+        probe = self._probe.total()[:, 0]
+        return Summary(self._product.total(), probe, self._rounded, self._drift, self._exact)
