@@ -43,6 +43,7 @@ def save_table(path, values):
 FORMATS = {
     ".npy": (np.save, np.load),
     ".nii.gz": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
+    ".nii": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
     ".gii": (save_gifti, lambda path: nib.load(path).agg_data()),
     ".csv": (save_table, lambda path: pd.read_csv(path).to_numpy()),
 }
@@ -102,9 +103,10 @@ def ingest(folder):
     rows = []
     for suffix, count, shape in [
         (".nii.gz", 100, (91, 109, 91)),
+        (".nii", 100, (91, 109, 91)),
         (".gii", 300, (163_842,)),
         (".npy", 2000, (62_501,)),
-        (".csv", 20, (500, 384)),
+        (".csv", 40, (1000, 384)),
     ]:
         ours, least, peer = side_by_side(folder, make_files(folder, suffix, count, shape), suffix)
         name = f"{count:,} {suffix} of {' x '.join(f'{side:,}' for side in shape)}"

@@ -105,7 +105,8 @@ def test_gifti_hemispheres_are_joined_masked_and_parted_again():
     for name, values in zip(IDS, MAPS, strict=True):
         save_gifti(f"{name}_hemi-R.shape.gii", [values[50:]])
         save_gifti(f"{name}_hemi-L.shape.gii", [values[:50]])
-    x = ingest("*.gii", mask=MAPS[0] > 0)
+    ingest("s0*.gii", mask=MAPS[0] > 0)
+    x = ingest("s[12]*.gii", mask=MAPS[0] > 0, append=True)
     assert x["subject"].values.tolist() == IDS
     right = nib.load(dsp.export(x, "out.R.func.gii"))
     np.testing.assert_array_equal(right.agg_data(), (MAPS * (MAPS[0] > 0))[:, 50:])
@@ -137,7 +138,8 @@ def test_cifti_keeps_its_brain_models():
     for name, values in zip(IDS, MAPS, strict=True):
         image = nib.Cifti2Image(values[None], (axes.ScalarAxis(["map"]), models))
         image.to_filename(f"{name}.dscalar.nii")
-    x = ingest("*.nii")
+    ingest("s0.dscalar.nii")
+    x = ingest("s[12].dscalar.nii", append=True)
     np.testing.assert_array_equal(x.sel(subject=IDS), MAPS)
     assert x["vertex"][0] == 10
     assert x["structure"][-1] == "CIFTI_STRUCTURE_THALAMUS_LEFT"
@@ -172,6 +174,9 @@ def test_numpy_stacks_and_archives():
     x = ingest("all.npy")
     np.testing.assert_array_equal(x, MAPS)
     assert x["subject"].values.tolist() == ["all:0", "all:1", "all:2"]
+    np.save("mask.npy", MAPS[0] > 0)
+    masked = ingest("all.npy", "masked.zarr", mask="mask.npy")
+    np.testing.assert_array_equal(masked, MAPS[:, MAPS[0] > 0])
     np.savez("more.npz", x=MAPS[:2], y=[1, 2])
     with pytest.raises(dsp.FileError, match=r"variable= .* 'x', 'y'"):
         ingest("more.npz", append=True)

@@ -84,6 +84,12 @@ def test_files_agree_with_the_arrays_made_from_them(folder, dataset):
     np.testing.assert_array_equal(crania["Family"], dataset("carnivore_crania")["family"])
 
 
+def test_tables_of_covariates_alone_have_no_features(folder, dataset):
+    assert dsp.read_table(folder / "orthetrum_specimen.csv").shape == (120, 0)
+    people, afids = dsp.read_table(folder / "afids/participants.tsv"), dataset("afids")
+    np.testing.assert_array_equal(people["sex"].sel(sample=afids["id"]), afids["group"])
+
+
 def test_the_european_table_equals_its_original(folder):
     original = dsp.read_table(folder / "forewing_2d_20260112.csv")
     european = dsp.read_table(folder / "derived/forewing_semicolon_decimal_comma.csv")

@@ -84,6 +84,8 @@ def ingest(
     workspace = Workspace(local_path(store).resolve())
     mask_source = _mask_source(mask)
     paths = _data_files(files, workspace.store, covariates, mask_source)
+    if executor is not None:  # Its workers may have started in another folder.
+        paths = [path.absolute() for path in paths]
     table_options = _known("table_options", table_options or {}, _TABLE_OPTIONS)
     landmark_options = _landmark_options(paths[0], landmark_options, table_options.get("encoding"))
     sources = pair_hemispheres(paths) if landmark_options is None else [Source(tuple(paths))]

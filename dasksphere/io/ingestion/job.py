@@ -30,7 +30,7 @@ from dasksphere.io.samples import Samples
 
 _TASK_BYTES = 2**25
 _MOST_FILES_A_TASK = 250
-_COPIES = 4  # of a file or a chunk that a task may hold while it decodes or encodes it
+_COPIES = 4  # of a file or a block that a task may hold while it decodes or encodes it
 
 
 class _Plan(NamedTuple):
@@ -80,13 +80,10 @@ class Job:
         outcomes = self._recall(folder)
         if first not in outcomes:
             (outcomes[first],) = stage(folder, lambda _: samples, [first])
-        n_values = len(samples) * math.prod(
-            reader.mask.whole.shape if reader.mask else layout.shape
-        )
+        unmasked = reader.mask.whole if reader.mask else layout
+        file_bytes = len(samples) * math.prod(unmasked.shape) * samples.values.dtype.itemsize
         stacked = bool(reader.stacked) or len(samples) > 1
-        return _Plan(
-            reader, layout, folder, n_values * samples.values.dtype.itemsize, stacked
-        ), outcomes
+        return _Plan(reader, layout, folder, file_bytes, stacked), outcomes
 
     def _read_first(self, stored: Stored | None) -> tuple[Reader, Source, Samples]:
         """The reader with its mask, and the first source that it can read."""
@@ -95,7 +92,7 @@ class Job:
             (source,) = pair_hemispheres(self.mask)
             image = replace(self.reader, stacked=False, rays=None, variable=None)(source)
             with reading(source.paths[0]):
-                mask = Mask(image.values[0], Layout.of(image, f"the mask {source}"))
+                mask = Mask(image.values[:1][0], Layout.of(image, f"the mask {source}"))
             reader = replace(reader, mask=mask)
         problems = []
         for source in self.sources:
@@ -136,8 +133,8 @@ class Job:
     def _write(self, draft: Draft) -> list[int]:
         """Write all chunks, and return the samples with missing values."""
         regions, with_gaps = list(draft.regions()), set()
-        with bar("Writing", len(regions), "chunk", show=self.progress) as shown:
-            for rows in self._map(draft.write, regions, CHUNK_BYTES):
+        with bar("Writing", len(regions), "block", show=self.progress) as shown:
+            for rows in self._map(draft.write, regions, 2 * CHUNK_BYTES):
                 with_gaps.update(rows)
                 shown.update(1)
         return sorted(with_gaps)
@@ -173,8 +170,7 @@ class Job:
             name: old.get(name, [None] * len(old_ids)) + new.get(name, [None] * len(ids))
             for name in {**old, **new}
         }
-        all_ids = old_ids + ids
-        return all_ids, {n: labels.as_column(v) for n, v in columns.items()}
+        return old_ids + ids, {name: labels.as_column(values) for name, values in columns.items()}
 
     def _warn_of_gaps(self, with_gaps: list[str]) -> None:
         if with_gaps and self.reader.landmark_options is None:

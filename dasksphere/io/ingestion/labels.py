@@ -59,7 +59,7 @@ def require_new_ids(
                     else "this sample has no ID."
                 )
                 line = entry.lines[row] if entry.lines else None
-                remedy = "Leave it out, or give each sample an ID of its own with ids=."
+                remedy = "Leave it out, or pass ids=: a list, or a pattern such as '(sub-[0-9]+)'."
                 problems.append(Problem(str(place), line, f"{cause} {remedy}"))
             else:
                 owners[name] = place

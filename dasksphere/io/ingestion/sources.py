@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dasksphere.errors import InputError
-from dasksphere.io.paths import absolute, hemisphere_of, stem_of, without_hemisphere
+from dasksphere.io.formats.images import GIFTI_SUFFIXES, MORPHOMETRY_SUFFIXES
+from dasksphere.io.formats.meshes import FREESURFER_SUFFIXES
+from dasksphere.io.paths import absolute, hemisphere_of, stem_of, suffix_of, without_hemisphere
 from dasksphere.io.problems import FileError, Problem, quoted
 from dasksphere.io.text import to_label
 
+_PAIRED = {*GIFTI_SUFFIXES, *MORPHOMETRY_SUFFIXES, *FREESURFER_SUFFIXES, ".mgh", ".mgz"}
 _KIND = re.compile(r"\.(dscalar|dtseries|pscalar|ptseries|pconn|surf|shape|func)$")
 
 
@@ -38,8 +41,8 @@ class Source(NamedTuple):
 
 
 def pair_hemispheres(files: Sequence[Path]) -> list[Source]:
-    """Join files whose names differ only in the side, left first. All of one side is fine too."""
-    sides = [hemisphere_of(path) for path in files]
+    """Join surface files whose names differ only in the side, left first, if both sides come."""
+    sides = [hemisphere_of(path) if suffix_of(path) in _PAIRED else None for path in files]
     if not {"L", "R"} <= set(sides):
         return [Source((path,)) for path in files]
     pairs: dict[Path, list[tuple[str, Path]]] = {}

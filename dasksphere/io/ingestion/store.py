@@ -119,19 +119,19 @@ class Draft:
         return cls(data, rows, old, first_row)
 
     def regions(self) -> Iterator[Region]:
-        """The chunks that are still to be written."""
-        starts = (self.first_row, *[0] * (self.data.ndim - 1))
-        return itertools.product(
-            *(
-                [slice(at, min(at + step, length)) for at in range(start, length, step)]
-                for start, length, step in zip(
-                    starts, self.data.shape, self.data.chunks, strict=True
-                )
-            )
-        )
+        """What is still to be written, in pairs of chunks: that halves the reads of each sample."""
+        shape, steps = self.data.shape, list(self.data.chunks)
+        if cut := [axis for axis in range(1, len(shape)) if steps[axis] < shape[axis]]:
+            steps[cut[-1]] *= 2
+        starts = (self.first_row, *[0] * (len(shape) - 1))
+        sides = [
+            [slice(at, min(at + step, length)) for at in range(start, length, step)]
+            for start, length, step in zip(starts, shape, steps, strict=True)
+        ]
+        return itertools.product(*sides)
 
     def write(self, region: Region) -> list[int]:
-        """Write one chunk, and return the samples that have a value in it that is not finite."""
+        """Write one region, and return the samples that have a value in it that is not finite."""
         block = np.empty([side.stop - side.start for side in region], self.data.dtype)
         n_old = self.data.shape[0] - len(self.rows)
         kept = min(max(n_old - region[0].start, 0), len(block))

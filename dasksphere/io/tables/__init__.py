@@ -12,6 +12,7 @@ from dasksphere.io.paths import PathLike, local_path
 from dasksphere.io.problems import Malformed, reading
 from dasksphere.io.samples import Samples
 from dasksphere.io.tables.directions import find_directions
+from dasksphere.io.tables.header import is_id_name
 from dasksphere.io.tables.oddities import refuse_rows_of_notes
 from dasksphere.io.tables.parse import load_table
 from dasksphere.io.tables.table import Table
@@ -112,7 +113,8 @@ def _feature_names(
     if features is not None:
         return table.find(features)
     names = [name for name in table.names if name not in covariates]
-    if not names:
+    only_covariates = len(table.text) > 1 and any(map(is_id_name, table.text))
+    if not names and not only_covariates:
         raise Malformed(
             "it has no column of numbers to analyse. If it should, check delimiter= and header=."
         )
