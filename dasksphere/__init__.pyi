@@ -43,6 +43,8 @@ from .labels.cohort import Cohort as Cohort
 from .labels.cohort import open as open
 from .labels.result import Result as Result
 from .labels.result import load as load
+from .location.efficiency import asymptotic_metrics as asymptotic_metrics
+from .location.efficiency import relative_efficiency as relative_efficiency
 from .location.fisher import fisher_mean as fisher_mean
 from .location.m_estimators import MEstimate as MEstimate
 from .location.m_estimators import m_estimate as m_estimate

@@ -102,12 +102,12 @@ def _small_score(terms: np.ndarray, *rest: Any) -> Score:
 
 def _large_score(sums: tuple[Any, Any], sketched: bool, scores: np.ndarray, *rest: Any) -> Score:
     vector, null = sums
-    score, observed, fourth = _score(vector, scores, *rest), vector @ vector, np.sum(scores**4)
+    score, observed = _score(vector, scores, *rest), vector @ vector
     if null is None:
         return score
     if sketched:
-        return score._replace(pvalue=nulls.sketch_pvalue(observed, null, scores @ scores, fourth))
-    return score._replace(pvalue=nulls.limit_pvalue(observed, null, fourth))
+        return score._replace(pvalue=nulls.sketch_pvalue(observed, null, np.abs(scores)))
+    return score._replace(pvalue=nulls.limit_pvalue(observed, null, np.sum(scores**4)))
 
 
 def _score(

@@ -20,7 +20,7 @@ from dasksphere.numerics.losses import L1
 from dasksphere.numerics.nulls import harmonic_pvalue
 from dasksphere.numerics.spaces import Space, real_view, squares
 
-_SAMPLES_PER_DIMENSION = 5  # with fewer, estimating the centre would bias the symmetry test
+_SAMPLES_PER_DIMENSION = 10  # with fewer, estimating the centre would bias the symmetry test
 
 
 class HarmonicTest(Result):
@@ -70,7 +70,7 @@ def symmetry_test(
 
     That is Chang's condition (1.1), under which the signs are uniform (Lemma 2.3); this is
     Bingham's test of them. Without a `center` the L1 estimate is used, which for tall data runs at
-    once. With under five samples to a dimension its error would look like asymmetry, so the signs
+    once. With few samples to a dimension its error would look like asymmetry, so the signs
     are then of differences between samples, paired by `seed`. Positive weights all count alike.
     """
     cohort = as_cohort(x, sample_dim)
@@ -79,7 +79,7 @@ def symmetry_test(
     dimension = route.space.dimension
     if dimension < 2:
         raise InputError("Rotational symmetry needs two or more directions from the centre.")
-    paired = center is None and op.n < _SAMPLES_PER_DIMENSION * dimension
+    paired = center is None and op.n < _SAMPLES_PER_DIMENSION * (dimension - 1)
     if (
         route.rows is None
         and (op.n if paired else 4 * op.p) * op.p * 32 > op.matrix.layout.working_memory
@@ -155,6 +155,6 @@ def _sign_scatter(rows: np.ndarray, used: np.ndarray, center: np.ndarray, space:
 def _isotropy(products: np.ndarray, dimension: int) -> _Outcome:
     """From either product of the matrix of signs with its transpose."""
     count = round(np.trace(products))
-    if count < 2:
-        raise InputError("Too few distinct samples to test their symmetry; four are needed.")
+    if count < 3:
+        raise InputError("A test of symmetry needs six distinct samples, or three and a center.")
     return _bingham(np.sum(products**2) / count**2, np.full(count, 1 / count), dimension, 1)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.integrate import quad
 from scipy.optimize import brentq
-from scipy.special import chdtrc
+from scipy.special import betaincc
 
 from dasksphere.numerics.permutation import exceedance
 from dasksphere.numerics.spaces import squares
@@ -22,7 +22,7 @@ def flip_pvalue(terms: NDArray, n_flips: int, seed: int) -> float:
     if len(terms) < 2:
         return 1.0
     flips = _flips(len(terms), n_flips, seed)
-    step = 2**20 // terms.shape[1]
+    step = max(2**14 // len(terms), 256)
     null = [squares(flips[start : start + step] @ terms) for start in range(0, len(flips), step)]
     return float(exceedance(np.sum(terms.sum(axis=0) ** 2), np.concatenate(null)))
 
@@ -55,25 +55,34 @@ def limit_pvalue(observed: float, scatter: NDArray, fourth: float) -> float:
     )
 
 
-def sketch_pvalue(observed: float, sums: NDArray, mean: float, fourth: float) -> float:
+def sketch_pvalue(observed: float, sums: NDArray, lengths: NDArray) -> float:
     """As `limit_pvalue`, where the scatter M is too large to form.
 
     The inner products between a few flipped `sums` (count, p) estimate tr M^2 and tr M^3.
+    `lengths` are those of the terms.
     """
-    count, products = len(sums), sums @ sums.T
+    count, products, fourth = len(sums), sums @ sums.T, np.sum(lengths**4)
     np.fill_diagonal(products, 0)
     square = np.sum(products**2) / (count * (count - 1))
     cube = np.sum(products @ products * products) / (count * (count - 1) * (count - 2))
     if square <= fourth:
         return 1.0
     variance = 2 * (square - fourth)
-    return three_moment_tail(observed, mean, variance, 8 * cube * (variance / (2 * square)) ** 1.5)
+    third = 8 * max(cube, 0) * (variance / (2 * square)) ** 1.5
+    return three_moment_tail(observed, lengths @ lengths, variance, third, lengths.sum() ** 2)
 
 
-def three_moment_tail(observed: float, mean: float, variance: float, third: float) -> float:
-    """The upper tail of the shifted and scaled chi-squared law with these central moments."""
-    df = 8 / max(third / variance**1.5, 1e-4) ** 2
-    return float(chdtrc(df, max(df + (observed - mean) * np.sqrt(2 * df / variance), 0)))
+def three_moment_tail(
+    observed: float, mean: float, variance: float, third: float, largest: float
+) -> float:
+    """The upper tail of the beta law that ends at `largest` and has these central moments."""
+    room = largest - mean
+    total = 2 * (room**2 * variance - room * third - variance**2) / (2 * variance**2 + room * third)
+    total = max(total, 1e-6)  # the sum of the beta law's parameters
+    below = (total + 1) * variance / room  # how far its support reaches below the mean
+    span = below + room
+    position = np.clip((below + observed - mean) / span, 0, 1)
+    return float(betaincc(total * below / span, total * room / span, position))
 
 
 def weighted_chi2_tail(weights: NDArray, observed: float) -> float:
@@ -103,9 +112,9 @@ def harmonic_pvalue(statistic: float, shares: NDArray, df: float, cube: float = 
     """For df + sum over i != j of h(x_i, x_j) / n, where h sums df orthonormal harmonics.
 
     Under uniformity its first three moments are exact for any n and p; `cube` is E[h^3].
-    Unequal `shares` take the place of 1 / n.
+    It is at most n df. Unequal `shares` take the place of 1 / n.
     """
     u = shares / np.linalg.norm(shares)
     u3, u4, u6 = (np.sum(u**power) for power in (3, 4, 6))
     third = 8 * df * (1 - 3 * u4 + 2 * u6) + 4 * cube * (u3**2 - u6)
-    return three_moment_tail(statistic, df, 2 * df * (1 - u4), third)
+    return three_moment_tail(statistic, df, 2 * df * (1 - u4), third, df * u.sum() ** 2)

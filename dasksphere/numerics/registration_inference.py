@@ -149,7 +149,7 @@ class Model:
         lengths = np.maximum(np.linalg.norm(residuals, axis=-1), floor)
         leverages = np.trace(hats, axis1=-2, axis2=-1) / self.dimension
         typical = weighted_median(lengths, shares)[:, None]
-        blurred = np.sqrt(lengths**2 + leverages**1.5 * typical**2)
+        blurred = np.sqrt(lengths**2 + leverages ** min(1.1 + self.dimension / 5, 2) * typical**2)
         across = loss.slope(blurred) / blurred
         slack = shares * (across - loss.curvature(blurred))
         identity = np.eye(self.motions.p)
