@@ -89,8 +89,8 @@ def krylov(keep_in, quick=False):
     }
     with cortical_store(*SQUARE, keep_in) as path:
         runs = {
-            "dasksphere": isolated(ours, path),
-            "dasksphere, 1.5 GB": isolated(ours, path, "1.5GB"),
+            "dasksphere": isolated(ours, path, repeats=2),
+            "dasksphere, 1.5 GB": isolated(ours, path, "1.5GB", repeats=2),
         }
         truth = runs["dasksphere"][-1][0] if quick else isolated(exact, path)[-1][0]
         for label, (peer, *args) in {} if quick else peers.items():
@@ -136,7 +136,7 @@ def layouts(keep_in):
         with cortical_store(shape, chunks, keep_in) as path:
             for memory in (None, "1GB") if chunks != shape else (None,):
                 label = "chunks of {:,} x {:,}, ".format(*chunks) + (memory or "default")
-                runs[label] = isolated(ours, path, memory)
+                runs[label] = isolated(ours, path, memory, repeats=2)
     print_plans(runs)
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import zarr
 from threadpoolctl import threadpool_limits
@@ -35,10 +36,19 @@ def cortical_store(shape, chunks, keep_in=None):
             with threadpool_limits(1):
                 values.store(array, lock=False)
             draft.rename(path)
+        _warm(path)
         yield path
     finally:
         if keep_in is None:
             shutil.rmtree(folder)
+
+
+def _warm(path):
+    """Bring the store into the page cache, if it fits, so that no contender waits for the disk."""
+    files = [file for file in path.rglob("*") if file.is_file()]
+    if sum(file.stat().st_size for file in files) < psutil.virtual_memory().available / 2:
+        for file in files:
+            np.fromfile(file, np.uint8)
 
 
 class PeakMemory:

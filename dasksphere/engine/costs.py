@@ -18,7 +18,7 @@ KRYLOV_PASSES = 5  # usual for a spectrum that falls as a power law
 # Rates of one core.
 _READ_RATE = 1.6e9  # bytes a second
 _SINGLE_RATE, _DOUBLE_RATE = 120e9, 60e9  # floating-point operations a second
-_SWEEP_RATE = 1.3e9  # elements a second, to convert or split a tile
+_SWEEP_RATE = 1.2e9  # elements a second, to convert or split a tile
 _NETWORK_RATE = 1e9  # bytes a second for each worker; assumed, not measured
 
 _EIGH_OPERATIONS = 7  # times the cube of the size
@@ -169,7 +169,7 @@ def _krylov_shapes(op: Operator, k: int) -> Iterator[KrylovShape]:
     short, long = ("columns", "rows") if op.wide else ("rows", "columns")
     reads = {side: layout.reads(getattr(layout, side)) for side in (short, long, "cells")}
     reads["cells"] *= 2
-    usual = 16 * ceil((2 * k + 24) / 16)
+    usual = 16 * ceil((2 * k + 24) / 16) - 1  # with the mean, a multiple of BLAS's own tile
     for side in sorted(reads, key=reads.__getitem__):
         size = op.p if side == "rows" else op.n
         for width, depth in [(usual, 8), (usual, 5), (k + 16, 5), (k + 8, 4), (k + 4, 2)]:

@@ -28,7 +28,7 @@ _SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float
 
 
 class Sums(NamedTuple):
-    """What a pass finds of M, the data with the spanned side as its rows."""
+    """What a pass finds of M, the data with the spanned side as its rows. Vectors are rows."""
 
     images: list[tuple[Positions, np.ndarray]]  # M* V, piece by piece
     products: np.ndarray  # M M* V
@@ -37,13 +37,13 @@ class Sums(NamedTuple):
 
 def _multiply_columns(blocks: Iterable[Block], vectors: np.ndarray, *, single: bool) -> Sums:
     images: list[tuple[Positions, np.ndarray]] = []
-    products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros(len(vectors))
+    products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros(vectors.shape[1])
     factor = Factor(vectors.conj())
 
     def add(tile: Block) -> None:
         panel, tile_squares = kernels.checked_panel(tile, single)
-        image = panel.T.times(factor).conj()
-        products.add_product(panel, image)
+        image = panel.mixed(factor).conj()
+        products.add_product(image, panel)
         squares[:] += tile_squares
         images.append((tile.columns, image))
 
@@ -60,18 +60,18 @@ def _multiply_rows(
     n: int,
     single: bool,
 ) -> Sums:
-    """The products get one more column, the mean, rounded as they are so that it cancels."""
+    """The products get one more row, the mean, rounded as they are so that it cancels."""
     images: list[tuple[Positions, np.ndarray]] = []
     squares = np.zeros(())
-    products = ProductSum((len(vectors), len(offset) + 1), vectors.dtype)
+    products = ProductSum((len(vectors) + 1, vectors.shape[1]), vectors.dtype)
     factor = Factor(vectors.conj())
 
     def add(tile: Block) -> None:
         panel, tile_squares = kernels.checked_panel(tile, single)
         roots = kernels.root_shares(question, n, tile.rows)
         factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
-        image = panel.times(factor).conj() * factors[:, None] - np.outer(roots, offset)
-        products.add_product(panel.T, np.column_stack([image, roots]) * factors[:, None])
+        image = panel.T.mixed(factor).conj() * factors - np.outer(offset, roots)
+        products.add_product(np.vstack([image, roots]) * factors, panel.T)
         squares[...] += tile_squares @ factors**2
         images.append((tile.rows, image))
 
@@ -80,9 +80,9 @@ def _multiply_rows(
 
 
 def _joined(pieces: list[tuple[Positions, np.ndarray]], size: int) -> np.ndarray:
-    images = np.empty((pieces[0][1].shape[1], size), pieces[0][1].dtype)
+    images = np.empty((len(pieces[0][1]), size), pieces[0][1].dtype)
     for positions, piece in pieces:
-        images[:, positions] = piece.T
+        images[:, positions] = piece
     return images
 
 
@@ -124,11 +124,10 @@ class _SampleSide:
             (sums,) = evaluate(self.op.inner_and_squares(images))
             return images.conj(), sums[:, :-1].T, sums[:, -1].real
         kernel = partial(_multiply_columns, single=single)
-        columns = np.ascontiguousarray(weights.T)
         (sums,) = evaluate(
-            matrix.total(matrix.layout.columns, kernel, columns, sum_bytes=weights.nbytes)
+            matrix.total(matrix.layout.columns, kernel, weights, sum_bytes=weights.nbytes)
         )
-        return _joined(sums.images, self.other), sums.products.T, sums.squares
+        return _joined(sums.images, self.other), sums.products, sums.squares
 
     def split(
         self, vectors: np.ndarray, images: np.ndarray, sizes: np.ndarray
@@ -147,12 +146,12 @@ class _FeatureSide:
 
     def multiply(self, vectors: np.ndarray, single: bool) -> Product:
         matrix, kernel = self.op.matrix, partial(_multiply_rows, n=self.op.n, single=single)
-        arguments = np.ascontiguousarray(vectors.T), vectors @ self.known.conj(), self.question
+        arguments = vectors, vectors @ self.known.conj(), self.question
         (sums,) = evaluate(
             matrix.total(matrix.layout.rows, kernel, *arguments, sum_bytes=vectors.nbytes)
         )
-        images, products = _joined(sums.images, self.other), sums.products.T[:-1]
-        mean = sums.products[:, -1].copy()
+        images, products = _joined(sums.images, self.other), sums.products[:-1]
+        mean = sums.products[-1].copy()
         if self.question.center:
             roots = np.sqrt(self.op.shares)
             left_over = images @ roots

@@ -18,6 +18,7 @@ BLOCK_BYTES = 2**25  # large enough that a block's overhead vanishes
 SLACK = 2**26  # so little memory is never worth refusing or rereading for
 KEPT_SHARE = 0.6  # of the budget, for data that are read once and kept
 _THICKNESS = 1024  # BLAS needs a block to be about this thick, across the side that it spans
+_ROOM, _ROOM_ALONE = 2.6, 1.8  # a task's memory over its block's: among others, and on its own
 _SMALL_BYTES = 2**22  # not worth a second thread
 _LONGEST_TASK = 2**30  # bytes read; also the most that a dying worker loses
 
@@ -68,11 +69,15 @@ class Layout:
 
     @cached_property
     def slots(self) -> int:
-        """The tasks that a process runs at once. Decoding takes a few times a chunk's size."""
-        affordable = self.working_memory // max(4 * self.chunk_bytes, 1)
-        return (
-            self.resources.threads if self.keeps else min(self.resources.threads, affordable or 1)
-        )
+        """The tasks that a process runs at once. Fewer, with more BLAS threads each, where that
+        leaves room to decode a large chunk, or to span a side without decoding chunks again."""
+        if self.in_memory:
+            return self.resources.threads
+        spans = (self.chunks.spanning(axes) for axes in [(0,), self._feature_axes])
+        band = min(map(self.bytes_of, spans))
+        band = band if band <= self.working_memory / _ROOM_ALONE else 0
+        affordable = self.working_memory // max(4 * self.chunk_bytes, int(_ROOM * band))
+        return min(self.resources.threads, affordable or 1)
 
     @property
     def lanes(self) -> int:
@@ -96,7 +101,7 @@ class Layout:
     @cached_property
     def largest_block(self) -> float:
         """Chunks are cut, and so decoded more than once, only to stay below this."""
-        return self.working_memory / (3 * self.slots)
+        return self.working_memory / (_ROOM * self.slots if self.slots > 1 else _ROOM_ALONE)
 
     @cached_property
     def rows(self) -> Grid:

@@ -142,7 +142,7 @@ def _chunk_advice(op: Operator) -> list[str]:
     layout = op.matrix.layout
     spanning = layout.columns if op.wide else layout.rows
     tiny = layout.chunk_bytes < 2**17
-    across = spanning.reads_of(layout.chunks) > 1 or layout.chunks.sides[0] == 1
+    across = layout.reads(spanning) > 1 or layout.chunks.sides[0] == 1
     if not (layout.chunk_bytes and layout.nbytes > 2**28 and (tiny or across)):
         return []
     elements, short = _ADVISED_CHUNK_BYTES // layout.itemsize, min(op.n, op.p)

@@ -46,7 +46,7 @@ def hermitian_product(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Factor:
-    """Columns that multiply one panel after another."""
+    """Rows that multiply one panel after another."""
 
     exact: np.ndarray
 
@@ -80,8 +80,9 @@ class PlainPanel:
     def squared_lengths(self) -> np.ndarray:
         return squared_lengths(self.values)
 
-    def times(self, factor: Factor) -> np.ndarray:
-        return self.values @ factor.exact
+    def mixed(self, factor: Factor) -> np.ndarray:
+        """factor @ self."""
+        return factor.exact @ self.values
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,10 @@ class SplitPanel:
         values = values.astype(np.result_type(values, np.float32), copy=False)
         direction = _common_direction(values)
         left, right = _short(values @ direction.conj()), _short(direction)
-        residual = np.empty_like(values)
         if abs(values.strides[0]) >= abs(values.strides[1]):
-            _subtract_outer(values, left, right, residual)
+            residual = _without_outer(values, left, right)
         else:
-            _subtract_outer(values.T, right, left, residual.T)
+            residual = _without_outer(values.T, right, left).T
         wide = double(values.dtype)
         panel = cls(left.astype(wide), right.astype(wide), residual)
         panel = panel if column_scale is None else panel.T.scaled(column_scale).T
@@ -129,17 +129,17 @@ class SplitPanel:
     def overlap(self) -> np.ndarray:
         """Each residual row against `right`. Computed once, so its rounding is the same in every
         product, and cancels when a mean is subtracted."""
-        return self._residual_times(Factor(self.right.conj()))
+        return self.T._mixed_residual(Factor(self.right.conj()))
 
     def squared_lengths(self) -> np.ndarray:
         common = self.left * self.right_square + 2 * self.overlap
         return (common * self.left.conj()).real + self.residual_squares
 
-    def times(self, factor: Factor) -> np.ndarray:
-        return self._residual_times(factor) + np.outer(self.left, self.right @ factor.exact)
+    def mixed(self, factor: Factor) -> np.ndarray:
+        return self._mixed_residual(factor) + np.outer(factor.exact @ self.left, self.right)
 
-    def _residual_times(self, factor: Factor) -> np.ndarray:
-        return np.multiply(self.residual @ factor.single, factor.size, dtype=self.left.dtype)
+    def _mixed_residual(self, factor: Factor) -> np.ndarray:
+        return np.multiply(factor.single @ self.residual, factor.size, dtype=self.left.dtype)
 
     def _in_range(self) -> bool:
         low, high = _SAFE_SQUARES
@@ -170,9 +170,9 @@ def pieces(height: int, width: int, least: int = 1) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, height, step))
 
 
-def _subtract_outer(
-    values: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
-) -> None:
+def _without_outer(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    out = np.empty(values.shape, values.dtype)
     for rows in pieces(*values.shape):
-        np.multiply(left[rows, None], right, out=out[rows])
+        np.dot(left[rows, None], right[None], out=out[rows])
         np.subtract(values[rows], out[rows], out=out[rows])
+    return out

@@ -23,28 +23,28 @@ class ProductSum:
     def add_outer(self, left: np.ndarray, right: np.ndarray) -> None:
         self._lefts.append(left)
         self._rights.append(right)
-        if len(self._lefts) >= min(128, self._sum.shape[1] // 4 + 2):
+        if len(self._lefts) >= min(128, len(self._sum) // 4 + 2):
             self.total()
 
-    def add_product(self, panel: Panel, columns: np.ndarray) -> None:
-        """The columns' part along the common direction, often most of them, is not rounded."""
+    def add_product(self, rows: np.ndarray, panel: Panel) -> None:
+        """rows @ panel.T, with their part along the common direction, often most, not rounded."""
         if isinstance(panel, PlainPanel):
-            self.add(panel.values @ columns)
+            self.add(rows @ panel.values.T)
             return
-        along = panel.right @ columns
+        along = rows @ panel.right
         share = along / (panel.right_square or 1.0)
-        rest = Factor(columns - np.outer(panel.right.conj(), share))
-        product = panel.residual @ rest.single
-        for rows in pieces(*product.shape):
-            self._sum[rows] += product[rows] * np.float64(rest.size)
-        self.add_outer(panel.left, along)
-        self.add_outer(panel.overlap, share)
+        rest = Factor(rows - np.outer(share, panel.right.conj()))
+        product = rest.single @ panel.residual.T
+        for piece in pieces(*product.shape):
+            self._sum[piece] += product[piece] * np.float64(rest.size)
+        self.add_outer(along, panel.left)
+        self.add_outer(share, panel.overlap)
 
     def total(self) -> np.ndarray:
         if self._lefts:
             lefts, rights = np.array(self._lefts).T, np.array(self._rights)
-            for rows in pieces(len(lefts), rights.shape[1], least=256):
-                self._sum[rows] += lefts[rows] @ rights
+            for piece in pieces(len(lefts), rights.shape[1], least=len(lefts) // 8 + 1):
+                self._sum[piece] += lefts[piece] @ rights
             self._lefts, self._rights = [], []
         return self._sum
 
@@ -74,12 +74,12 @@ class Summariser:
     def __init__(self, size: int, dtype: np.dtype) -> None:
         count = min(size, _SENTINELS)
         self._sentinels = np.arange(count) * size // count
-        self._product, self._probe = ProductSum((size, size), dtype), ProductSum((size, 1), dtype)
+        self._product, self._probe = ProductSum((size, size), dtype), ProductSum((1, size), dtype)
         self._rounded, self._exact = np.zeros(size), np.zeros(count)
         self._drift = np.zeros((count, count), dtype)
 
     def add(self, panel: Panel, probe: np.ndarray) -> None:
-        self._probe.add_product(panel, probe[:, None])
+        self._probe.add_product(probe[None], panel)
         if isinstance(panel, PlainPanel):
             self._product.add(hermitian_product(panel.values))
             return
@@ -94,5 +94,5 @@ class Summariser:
         self._exact += exact.diagonal().real
 
     def summary(self) -> Summary:
-        probe = self._probe.total()[:, 0]
+        probe = self._probe.total()[0]
         return Summary(self._product.total(), probe, self._rounded, self._drift, self._exact)
