@@ -15,7 +15,7 @@ from dasksphere.numerics.spectra import Question, Reread, reference_vector
 from dasksphere.numerics.sums import Summariser, Summary
 
 THICKEST_TILE = 8192
-_FUNCTION_ELEMENTS = 4 * CACHED_ELEMENTS  # a tile for a function that has overheads of its own
+FUNCTION_ELEMENTS = 4 * CACHED_ELEMENTS  # a tile for a function that has overheads of its own
 
 
 def _tiles(blocks: Iterable[Block], axis: int, elements: int, least: int) -> Iterator[Block]:
@@ -181,14 +181,22 @@ def unchanged(values: np.ndarray, band: slice) -> np.ndarray:
 class RowFunction:
     """A function of whole rows, with the first `sliced` of its arguments given per sample."""
 
-    def __init__(self, function: Callable[..., Any], sliced: int, unit: bool, raw: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        sliced: int,
+        unit: bool,
+        raw: bool,
+        tile_size: int = FUNCTION_ELEMENTS,
+    ) -> None:
+        self.tile_size = tile_size
         self.function, self.sliced, self.unit, self.raw = function, sliced, unit, raw
         self.__name__ = getattr(function, "__name__", "rows")
 
     def results(
         self, blocks: Iterable[Block], args: tuple[Any, ...]
     ) -> Iterator[tuple[slice, Any]]:
-        for tile in _tiles(blocks, 0, _FUNCTION_ELEMENTS, 8):
+        for tile in _tiles(blocks, 0, self.tile_size, 8):
             own = (None if arg is None else arg[tile.rows] for arg in args[: self.sliced])
             yield tile.rows, self.function(self._rows(tile), *own, *args[self.sliced :])
 
@@ -214,7 +222,7 @@ class ColumnFunction:
         self, blocks: Iterable[Block], args: tuple[Any, ...]
     ) -> Iterator[tuple[Positions, Any]]:
         lengths, *shared = args
-        for tile in _tiles(blocks, 1, _FUNCTION_ELEMENTS, 8):
+        for tile in _tiles(blocks, 1, FUNCTION_ELEMENTS, 8):
             values = tile.dense()
             tile.require_finite(values)
             scaled = values if lengths is None else values / lengths[:, None]

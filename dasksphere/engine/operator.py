@@ -142,14 +142,16 @@ class Operator:
         raw: bool = False,
         reduce: np.ufunc = np.add,
         sum_size: int = 0,
+        tile_size: int = kernels.FUNCTION_ELEMENTS,
     ) -> Any:
         """The sum over tiles of function(rows, *per_sample, *shared), as a deferred value.
 
-        `rows` (m, p) is not to be written to; each of `per_sample` is cut to the same m samples.
+        `rows` (m, p) has about `tile_size` values and is not to be written to; each of `per_sample`
+        is cut to the same m samples.
         The function returns an array or a tuple of them, of `sum_size` numbers if that is many.
         With `raw`, rows keep their stored dtype and are neither scaled nor checked for NaN.
         """
-        each = kernels.RowFunction(function, len(per_sample), self.unit, raw)
+        each = kernels.RowFunction(function, len(per_sample), self.unit, raw, tile_size)
         return self.matrix.total(
             self.matrix.layout.rows, partial(kernels.reduce_tiles, each, reduce),
             *per_sample, *shared, sum_bytes=sum_size * self.dtype.itemsize, reduce=reduce,

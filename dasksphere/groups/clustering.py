@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -45,14 +46,14 @@ class Workspace:
         if reduce and has_coordinates(op):
             summary = evaluate(replace(op, unit=False).gram_summary())[0]
             frame = coordinates(replace(op, cached=summary))
-            op = Operator.of(np.asarray(frame.rows), unit=True)
+            op = Operator.of(np.asarray(frame.rows), unit=True, weights=op.weights)
         size = max(2 * k, min(max(_POOL, _POOL_PER_CLUSTER * k), _POOL_VALUES // op.p))
         chosen = np.zeros(op.n, bool)
         chosen[rng.choice(candidates, min(size, len(candidates)), replace=False)] = True
-        picks = op.sum_rows(_picked, per_sample=[chosen, np.arange(op.n)], raw=True)
-        lengths, picks = evaluate(op.lengths(), picks)
-        pool = np.concatenate([rows for _, rows in sorted(picks, key=lambda pick: pick[0])])
-        return cls(op, lengths, weights, unit(pool), frame)
+        survey = replace(op, unit=False).sum_rows(_survey, per_sample=[range(op.n), chosen])
+        _, squares, rows = zip(*sorted(evaluate(survey)[0], key=itemgetter(0)), strict=True)
+        lengths = op.matrix.frame.lengths(np.concatenate(squares))
+        return cls(op, lengths, weights, unit(np.concatenate(rows)), frame)
 
     def restarts(self, n_init: int | None, k: int) -> int:
         if n_init is not None:
@@ -73,8 +74,8 @@ class Workspace:
         return unit(evaluate(self._coordinates.lift(centers))[0])
 
 
-def _picked(rows: np.ndarray, chosen: np.ndarray, numbers: np.ndarray) -> list[Any]:
-    return [(numbers[0], rows[chosen])]
+def _survey(rows: np.ndarray, numbers: range, chosen: np.ndarray) -> list[Any]:
+    return [(numbers.start, np.vecdot(rows, rows).real, rows[chosen])]
 
 
 def by_inner_products(

@@ -12,10 +12,11 @@ from dasksphere.errors import InputError, require_count, require_fraction
 from dasksphere.groups.clustering import Workspace, by_inner_products
 from dasksphere.labels.cohort import Cohort, as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
-from dasksphere.numerics.kmeans import cluster_sums, contrasts, fit_centers, spread_seeds
+from dasksphere.numerics.kmeans import Moves, contrasts, find_moves, fit_centers, spread_seeds
 from dasksphere.numerics.panels import fits_single
 from dasksphere.numerics.sphere import unit
 
+_TILE = 2**21  # find_moves minds the cache itself, and has a fixed cost for each call
 _SINGLE_WORK = 1e8  # multiplications an iteration below which float32 saves nothing worth having
 
 
@@ -54,7 +55,7 @@ def kmeans(
     less than `tol` of the inertia, and an empty cluster starts again at an ill-served sample.
 
     It runs at once. Wide data are read twice in all. Other data are read once an iteration, for
-    all restarts together, and three times more; the file `checkpoint` keeps their centres.
+    all restarts together, and twice more; the file `checkpoint` keeps their centres.
     """
     cohort, k = as_cohort(x, sample_dim), require_count("n_clusters", n_clusters)
     tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
@@ -68,15 +69,20 @@ def kmeans(
     single = fits_single(op.matrix.source.dtype) and op.n * op.p * k > _SINGLE_WORK
     dtype = np.result_type(op.matrix.source.dtype, np.float32) if single else op.dtype
 
-    def read(centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        columns, each = contrasts(centers, dtype), [work.weights, work.lengths]
-        sums = op.sum_rows(cluster_sums, columns, per_sample=each, raw=True, sum_size=centers.size)
-        return evaluate(sums)[0]
+    factors = work.weights / work.lengths
+
+    def read(labels: np.ndarray, centers: np.ndarray) -> Moves:
+        ranking, each = contrasts(centers, dtype), [range(op.n), labels, factors]
+        moves = op.sum_rows(
+            find_moves, ranking, per_sample=each, raw=True, sum_size=centers.size, tile_size=_TILE
+        )
+        return evaluate(moves)[0]
+
+    def keep(starts: np.ndarray) -> None:
+        saved.save({"starts": starts})
 
     starts = saved.restored["starts"] if saved.restored else starts
-    centers, n_iter = fit_centers(
-        read, lambda starts: saved.save({"starts": starts}), work.pool, starts, tol, max_iter
-    )
+    centers, n_iter = fit_centers(read, keep, work.pool, work.weights, starts, tol, max_iter)
     (best,) = evaluate(by_inner_products(op, centers, _nearest_and_cosine, shape=(2,)))
     return KMeans(
         cohort.features,

@@ -1,7 +1,8 @@
 """Spherical k-means: maximise the sum of the cosines between samples and their centres."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,8 @@ from dasksphere.numerics.ascent import race
 from dasksphere.numerics.sphere import length
 
 _SAME = 1e-12  # one minus a cosine below this is rounding
+_THIN = 256  # rows in one product: BLAS is a tenth faster while they stay in the cache
 _SLAB_VALUES = 2**20
-
-
-def slabs(n: int, width: int) -> Iterator[slice]:
-    """Ranges of rows whose products stay in the cache."""
-    step = max(16, min(4096, _SLAB_VALUES // width))
-    return (slice(start, start + step) for start in range(0, n, step))
 
 
 def closeness(inner: NDArray, axial: bool) -> NDArray:
@@ -61,78 +57,101 @@ def _draw(rng: np.random.Generator, odds: NDArray, count: int) -> NDArray:
 
 
 def contrasts(centers: NDArray, dtype: np.dtype) -> NDArray:
-    """Centres (restarts, k, p) as columns (p, restarts, k) that rank them as the cosines do.
+    """Rows (restarts, k, p) whose products with a sample rank the centres as the cosines do.
 
     Only differences between centres matter, and single precision keeps those however small.
     """
-    offsets = (centers - centers.mean(axis=1, keepdims=True)).conj()
-    return np.ascontiguousarray(offsets.transpose(2, 0, 1), dtype)
+    return (centers - centers.mean(axis=1, keepdims=True)).conj().astype(dtype)
 
 
-def cluster_sums(
-    rows: NDArray, weights: NDArray, lengths: NDArray, columns: NDArray
-) -> tuple[NDArray, NDArray]:
-    """The sum of each cluster's weighted unit rows (restarts k, p), and its weight (restarts k,).
+class Moves(NamedTuple):
+    """The samples that change cluster in one iteration."""
 
-    `rows` are not yet divided by their `lengths`, and `columns` come from `contrasts`.
+    sums: NDArray  # (restarts k, p): what each cluster's sum of weighted unit rows gains
+    changes: list[NDArray]  # arrays (3, moves) of restart, sample and new cluster
+
+
+def find_moves(
+    rows: NDArray, numbers: range, labels: NDArray, factors: NDArray, ranking: NDArray
+) -> Moves:
+    """Reassign unscaled `rows` that have `labels` (rows, restarts), or -1 before the first step.
+
+    `factors` are the rows' weights over their lengths, and `ranking` comes from `contrasts`. Only
+    the rows that move are summed.
     """
-    p, restarts, k = columns.shape
-    rows = rows.astype(columns.dtype, copy=False)
-    slots = np.empty((len(rows), restarts), np.intp)
-    for part in slabs(len(rows), restarts * k):
-        cosines = (rows[part] @ columns.reshape(p, -1)).real
-        cosines.reshape(-1, restarts, k).argmax(axis=2, out=slots[part])
-    slots = (slots + k * np.arange(restarts)).ravel()
-    factors = np.repeat((weights / lengths).astype(rows.dtype), restarts)
-    members = sparse.csc_array(
-        (factors, slots, np.arange(0, slots.size + 1, restarts)), shape=(restarts * k, len(rows))
-    )
-    sums = (members @ rows).astype(np.result_type(rows, float))
-    return sums, np.bincount(slots, np.repeat(weights, restarts), restarts * k)
+    restarts, k, _ = ranking.shape
+    rows = rows.astype(ranking.dtype, copy=False)
+    run, row, new = changes = np.hstack(list(_changes(rows, labels, ranking)))
+    old, factors = labels[row, run], factors[row].astype(rows.dtype)
+    entries = np.concatenate([factors, -factors * (old >= 0)])
+    slots = np.concatenate([run * k + new, run * k + np.maximum(old, 0)])
+    transfers = sparse.csc_array((entries, (slots, np.tile(row, 2))), (restarts * k, len(rows)))
+    changes[1] += numbers.start
+    return Moves((transfers @ rows).astype(np.result_type(rows, float)), [changes])
 
 
-@dataclass
+def _changes(rows: NDArray, labels: NDArray, ranking: NDArray) -> Iterator[NDArray]:
+    """Most rows stay, and finding the largest cosine is much cheaper than finding its place."""
+    restarts, k, p = ranking.shape
+    step = _THIN * max(1, _SLAB_VALUES // (_THIN * restarts * k))
+    whole = len(rows) // _THIN * _THIN
+    for start, stop in pairwise(sorted({*range(0, whole, step), whole, len(rows)})):
+        thin = min(_THIN, stop - start)
+        stack = rows[start:stop].reshape(-1, thin, p)
+        cosines = (ranking.reshape(-1, p) @ stack.mT).real.reshape(-1, restarts, k, thin)
+        old = labels[start:stop].reshape(-1, thin, restarts).mT
+        held = np.take_along_axis(cosines, old[:, :, None], axis=2)[:, :, 0]
+        slab, run, row = np.nonzero((held < cosines.max(axis=2)) | (old < 0))
+        yield np.stack([run, start + slab * thin + row, cosines[slab, run, :, row].argmax(axis=1)])
+
+
 class _Lloyd:
-    centers: NDArray
-    counts: NDArray
-    objective: float = -np.inf
-    gain: float = np.inf
-    done: bool = False
+    """One restart."""
 
-    def update(self, sums: NDArray, counts: NDArray, pool: NDArray, tol: float) -> None:
-        lengths = length(sums)
-        empty = lengths == 0
-        moved = np.where(empty[:, None], self.centers, sums / np.where(empty, 1, lengths)[:, None])
+    def __init__(self, start: NDArray, weights: NDArray) -> None:
+        self.centers, self.sums, self.weights = start, np.zeros_like(start), weights
+        self.labels = np.full(len(weights), -1, np.int16)
+        self.objective, self.gain, self.done = -np.inf, np.inf, False
+
+    def update(self, pool: NDArray, tol: float) -> None:
+        """Move the centres to `sums`."""
+        self.counts = np.bincount(self.labels, self.weights, len(self.centers))
+        filled = self.counts > 0
+        self.sums[~filled] = 0
+        lengths = length(self.sums)[:, None]
+        moved = np.divide(self.sums, lengths, out=self.centers.copy(), where=lengths > 0)
         # An empty cluster starts again at the sample that the others serve worst.
-        for cluster in np.flatnonzero(counts == 0):
+        for cluster in np.flatnonzero(~filled):
             moved[cluster] = pool[(pool @ moved.conj().T).real.max(axis=1).argmin()]
-        step = lengths @ length(moved - self.centers) ** 2 / 2
-        self.gain = max(lengths.sum() - self.objective, step) if counts.all() else np.inf
-        self.centers, self.counts, self.objective = moved, counts, lengths.sum()
-        inertia = max(counts.sum() - self.objective, _SAME)
-        self.done = bool(counts.all() and step <= tol * inertia)
+        step = lengths[:, 0] @ length(moved - self.centers) ** 2 / 2 if filled.all() else np.inf
+        self.gain = max(lengths.sum() - self.objective, step)
+        self.centers, self.objective = moved, lengths.sum()
+        self.done = step <= tol * max(self.counts.sum() - self.objective, _SAME)
 
 
 def fit_centers(
-    read: Callable[[NDArray], tuple[NDArray, NDArray]],
+    read: Callable[[NDArray, NDArray], Moves],
     keep: Callable[[NDArray], None],
     pool: NDArray,
+    weights: NDArray,
     starts: NDArray,
     tol: float,
     max_iter: int,
 ) -> tuple[NDArray, int]:
     """The best centres (k, p) from `starts` (restarts, k, p), largest cluster first; the reads.
 
-    `read(centers)` adds up `cluster_sums`. `keep` is given the starts to resume from.
+    `read(labels, centers)` adds up `find_moves`. `keep` is given the starts to resume from.
     """
-    runs = [_Lloyd(start, np.zeros(len(start))) for start in starts]
+    runs = [_Lloyd(start, weights) for start in starts]
 
     def advance(live: list[_Lloyd]) -> None:
         centers = np.stack([run.centers for run in live])
-        sums, counts = read(centers)
-        sums, counts = sums.reshape(centers.shape), counts.reshape(len(live), -1)
+        moves = read(np.stack([run.labels for run in live]).T, centers)
+        restart, sample, cluster = np.hstack(moves.changes)
         for i, run in enumerate(live):
-            run.update(sums[i], counts[i], pool, tol)
+            run.labels[sample[restart == i]] = cluster[restart == i]
+            run.sums += moves.sums.reshape(centers.shape)[i]
+            run.update(pool, tol)
         keep(np.stack([run.centers for run in runs]))
 
     best, reads = race(runs, advance, max_iter)

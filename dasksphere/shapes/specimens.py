@@ -65,7 +65,7 @@ class Specimens:
     ) -> Array:
         """(n, *shape): function(specimens, *shared). `complete` refuses missing landmarks."""
         each = _Checked(function, complete)
-        frame, numbers = self.op.matrix.frame, np.arange(self.op.n)
+        frame, numbers = self.op.matrix.frame, range(self.op.n)
         return self.op.map_rows(
             each, frame, *shared, per_sample=[numbers], raw=True, shape=shape, dtype=dtype
         )
@@ -74,7 +74,7 @@ class Specimens:
         """The sum over blocks of function(specimens, their shares, *shared), computed now."""
         op = self.op
         each = _Checked(function, complete=False, sliced=1)
-        per_sample = [np.arange(op.n), op.shares]
+        per_sample = [range(op.n), op.shares]
         total = op.sum_rows(
             each, op.matrix.frame, *shared, per_sample=per_sample, raw=True, sum_size=op.p
         )
@@ -83,8 +83,8 @@ class Specimens:
     def fullest_of_the_first(self) -> np.ndarray:
         """The first specimen or, where that has gaps, the most complete of its neighbours."""
         op = self.op
-        numbers = np.arange(min(op.n, 16, max(1, _CANDIDATE_VALUES // op.p)))
-        first = np.asarray(evaluate(op.matrix.source.take(0, numbers).as_array())[0])  # type: ignore[attr-defined]
+        numbers = range(min(op.n, 16, max(1, _CANDIDATE_VALUES // op.p)))
+        first = np.asarray(evaluate(op.matrix.source.take(0, np.array(numbers)).as_array())[0])  # type: ignore[attr-defined]
         specimens = _usable(first, numbers, op.matrix.frame, complete=False)
         return specimens[np.isnan(specimens).sum(axis=(1, 2)).argmin()]
 
@@ -124,17 +124,17 @@ class _Checked:
     complete: bool
     sliced: int = 0  # how many per-sample arguments come before the frame
 
-    def __call__(self, rows: np.ndarray, numbers: np.ndarray, *args: Any) -> Any:
+    def __call__(self, rows: np.ndarray, numbers: range, *args: Any) -> Any:
         own, (frame, *shared) = args[: self.sliced], args[self.sliced :]
         return self.function(_usable(rows, numbers, frame, self.complete), *own, *shared)
 
 
-def _usable(rows: np.ndarray, numbers: np.ndarray, frame: Frame, complete: bool) -> np.ndarray:
+def _usable(rows: np.ndarray, numbers: range, frame: Frame, complete: bool) -> np.ndarray:
     """The specimens (n, k, m). A landmark that lacks one coordinate lacks all."""
 
     def refuse(bad: Any, problem: str) -> None:
         if bad.any():
-            raise InputError(f"{frame.sample(int(numbers[bad.argmax()]))} {problem}.")
+            raise InputError(f"{frame.sample(numbers[bad.argmax()])} {problem}.")
 
     specimens = rows.reshape(-1, *frame.shape)
     anchors = specimens[:, :1]

@@ -41,8 +41,9 @@ def test_follows_lloyds_iteration_on_data_without_clusters():
     assert dsp.kmeans(x, 6, n_init=10).inertia < dsp.kmeans(x, 6, n_init=1).inertia
 
 
-def test_single_precision_separates_clusters_that_are_almost_one():
-    x, truth = clusters((30_000, 20_000, 15_000, 5_000), p=384)
+def test_single_precision_separates_clusters_that_are_almost_one(monkeypatch):
+    monkeypatch.setattr("dasksphere.groups.kmeans._SINGLE_WORK", 0)
+    x, truth = clusters((400, 300, 200, 100), p=384)
     x = (1 + 2e-3 * unit(x)).astype("f4")  # every cosine is within 2e-8 of 1
     assert_array_equal(dsp.kmeans(x, 4, n_init=2).labels, truth)
 
@@ -65,7 +66,7 @@ def test_restarts_share_their_reads_and_wide_data_need_two():
     with memory("2kB"):
         n_iter = dsp.kmeans(tall.array, 3).n_iter
         dsp.kmeans(wide.array, 3)
-    assert (tall.passes, wide.passes) == (n_iter + 3, 2)
+    assert (tall.passes, wide.passes) == (n_iter + 2, 2)
 
 
 def test_resumes_saves_and_matches_by_label(tmp_path):
