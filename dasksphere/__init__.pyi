@@ -32,6 +32,7 @@ from .groups.inference import compare as compare
 from .groups.inference import regress as regress
 from .groups.kmeans import KMeans as KMeans
 from .groups.kmeans import kmeans as kmeans
+from .groups.mixture import Mixture as Mixture
 from .io.exports import export as export
 from .io.exports.frames import to_pandas as to_pandas
 from .io.ingestion import ingest as ingest

@@ -9,8 +9,8 @@ The next centre is S / |S|, and the next kappa is the one under which t has mean
 Watson that is a step of the power method, which raises the likelihood and needs no p by p matrix.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,15 @@ from numpy.typing import NDArray
 from dasksphere.errors import ConvergenceError, InputError
 from dasksphere.numerics import concentrations, constants
 from dasksphere.numerics.ascent import Extrapolation, race
-from dasksphere.numerics.kmeans import canonical_order, closeness, slabs
+from dasksphere.numerics.kmeans import canonical_order, closeness, spread_seeds
+from dasksphere.numerics.sampling import SphereSampler
 from dasksphere.numerics.sphere import length
 
 # The likelihood has no bound as a component closes in on one direction. One that holds fewer
 # samples than this, or has less spread, has collapsed.
 _FEWEST_SAMPLES, _LEAST_SPREAD = 2.5, 1e-11
+_FLOOR = 0.01  # of the spread about the seeds, for fits that collapse without a floor
+_SLAB_VALUES = 2**16
 
 
 class Components(NamedTuple):
@@ -43,6 +46,7 @@ class Family:
     axial: bool = False
     width: int = 1
     common_kappa: bool = False
+    least_spread: float = 0.0  # a floor on 1 - mean t, which bounds kappa and the likelihood
 
     def offsets(self, model: Components) -> NDArray:
         """log(weight / c(kappa)), for densities against surface area."""
@@ -53,7 +57,7 @@ class Family:
         return np.log(model.weights) - constant - constants.log_surface_area(self.width * self.p)
 
     def concentration(self, mean_closeness: NDArray) -> NDArray:
-        mean_closeness = np.minimum(mean_closeness, 1 - _LEAST_SPREAD)
+        mean_closeness = np.minimum(mean_closeness, 1 - max(self.least_spread, _LEAST_SPREAD))
         if not self.axial:
             return concentrations.von_mises_fisher_kappa(self.width * self.p, mean_closeness)
         share = np.maximum(mean_closeness, 1 / self.p)
@@ -76,7 +80,7 @@ class Family:
 
     def has_collapsed(self, sums: NDArray, sample_weight: float) -> bool:
         counts, lengths = sums[:, 0].real, length(sums[:, 1:])
-        if self.common_kappa or len(sums) == 1:
+        if self.common_kappa or self.least_spread or len(sums) == 1:
             too_few = counts.min() < 0.5 * sample_weight
             return bool(too_few or lengths.sum() > counts.sum() * (1 - _LEAST_SPREAD))
         too_few = counts.min() < _FEWEST_SAMPLES * sample_weight
@@ -99,7 +103,8 @@ def expected_sums(
     restarts, k, p = model.centers.shape
     columns = model.centers.reshape(-1, p).conj().T
     sums, loglik = np.zeros((restarts * k, 1 + p), columns.dtype), np.zeros(restarts)
-    for part in slabs(len(rows), restarts * k):
+    step = max(16, _SLAB_VALUES // (restarts * k))
+    for part in (slice(start, start + step) for start in range(0, len(rows), step)):
         x = rows[part]
         inner = (x @ columns).reshape(-1, restarts, k)
         shares, density = posterior(model.kappa * closeness(inner, axial) + offsets)
@@ -133,40 +138,81 @@ class _Run:
         self.point = self._extrapolation.next_point(self.point, image, loglik)
 
 
-def starting_sums(family: Family, pool: NDArray, seeds: NDArray) -> NDArray:
-    """Sums for equal components at `seeds` (k, p), as concentrated as the pool is about them."""
-    mean = closeness(pool @ seeds.conj().T, family.axial).max(axis=1).mean()
-    # Seeds are samples, so they fit the pool too well; a broad start lets every component grow.
-    mean = np.clip(1 - 2 * (1 - mean), mean / 2, 1 - 10 * _LEAST_SPREAD)
-    return np.column_stack([np.ones(len(seeds)), max(mean, 1e-3) * seeds]) / len(seeds)
+class MixtureSampler:
+    """Draws each row from a component chosen by `weights`."""
+
+    def __init__(self, model: Components, axial: bool) -> None:
+        self._weights, zero = model.weights / model.weights.sum(), np.zeros(1)
+        self._samplers = [
+            SphereSampler(center[None], *((kappa, zero) if axial else (zero, kappa)))
+            for center, kappa in zip(model.centers, model.kappa[:, None], strict=True)
+        ]
+
+    def fill(self, out: NDArray, rng: np.random.Generator) -> None:
+        labels = rng.choice(len(self._weights), len(out), p=self._weights)
+        for label in np.unique(labels):
+            rows = np.empty_like(out[labels == label])
+            self._samplers[label].fill(rows, rng)
+            out[labels == label] = rows
+
+
+def attempts(
+    family: Family, pool: NDArray, k: int, restarts: int, rng: np.random.Generator
+) -> Iterator[tuple[Family, NDArray]]:
+    """Sets of starts (restarts, k, 1 + p), each for when every run from the last has collapsed."""
+    seeds = spread_seeds(pool, k, rng.spawn(restarts), family.axial)
+    starts = _starting_sums(family, pool, seeds)
+    yield family, starts
+    # k-means++ seeks out the outliers on which components collapse; plain draws do not.
+    plain = np.stack([rng.choice(pool, k, replace=False) for _ in range(restarts)])
+    yield family, _starting_sums(family, pool, plain)
+    yield replace(family, least_spread=_FLOOR * _spreads(family, pool, seeds).min()), starts
+
+
+def _spreads(family: Family, pool: NDArray, seeds: NDArray) -> NDArray:
+    nearest = [closeness(pool @ each.conj().T, family.axial).max(axis=1) for each in seeds]
+    return np.maximum(1 - np.mean(nearest, axis=1), 10 * _LEAST_SPREAD)
+
+
+def _starting_sums(family: Family, pool: NDArray, seeds: NDArray) -> NDArray:
+    """Equal components at `seeds`. They start broad, so that every one can gather samples."""
+    spreads = _spreads(family, pool, seeds)[:, None, None]
+    mean = np.maximum(1 - 2 * spreads, np.maximum((1 - spreads) / 2, 1e-3))
+    return np.concatenate([np.ones_like(seeds[..., :1]), mean * seeds], axis=2) / seeds.shape[1]
+
+
+class Fit(NamedTuple):
+    model: Components
+    loglik: float
+    reads: int
+    at_floor: NDArray  # (k,): whether the floor on the spread holds the component's kappa down
 
 
 def fit_mixture(
-    family: Family,
     read: Callable[[Components, NDArray], tuple[NDArray, NDArray]],
     keep: Callable[[NDArray], None],
     pool: NDArray,
-    attempts: Iterable[NDArray],
-    n: int,
+    tries: Iterator[tuple[Family, NDArray]],
+    sample_weight: float,
     tol: float,
     max_iter: int,
-) -> tuple[Components, float, int]:
-    """The best mixture, its log-likelihood and the reads, from `starting_sums` for each restart.
+) -> Fit:
+    """The best mixture from the first of `attempts` in which some run does not collapse.
 
     `read(model, offsets)` adds up `expected_sums`. `keep` is given the starts to resume from.
-    The next of `attempts` is used only if every restart from the one before has collapsed.
     """
 
     def advance(live: list[_Run]) -> None:
         model = family.maximize(np.stack([run.point for run in live]))
-        totals = read(model, family.offsets(model))
-        for run, sums, loglik in zip(live, *totals, strict=True):
+        for run, sums, loglik in zip(live, *read(model, family.offsets(model)), strict=True):
             weight = sums[:, 0].real.sum()
-            run.update(sums / weight, loglik, family.has_collapsed(sums, weight / n), tol * weight)
+            run.update(
+                sums / weight, loglik, family.has_collapsed(sums, sample_weight), tol * weight
+            )
         keep(np.stack([run.best for run in runs]))
 
     reads = 0
-    for starts in attempts:
+    for family, starts in tries:
         runs = [_Run(start) for start in starts]
         best, more = race(runs, advance, max_iter)
         reads += more
@@ -177,9 +223,10 @@ def fit_mixture(
             message = f"The likelihood still rose after {max_iter} passes. Raise max_iter or tol."
             raise ConvergenceError(message, model)
         order = canonical_order(model.weights, model.centers, pool)
-        return Components(*(part[order] for part in model)), best.objective, reads
+        spreads = 1 - length(best.best[order, 1:]) / best.best[order, 0].real
+        at_floor = (spreads < family.least_spread) & (family.least_spread > 0)
+        return Fit(Components(*(part[order] for part in model)), best.objective, reads, at_floor)
     raise InputError(
-        "In every restart a component collapsed onto one or two samples, or onto identical ones, "
-        "where the likelihood has no maximum. Use fewer components or common_kappa=True, or "
-        "remove outliers and duplicates."
+        "In every restart a component emptied, or all collapsed onto identical samples, where the "
+        "likelihood has no maximum. Use fewer components."
     )
