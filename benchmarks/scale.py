@@ -45,6 +45,11 @@ def ours(path, memory=None, **options):
         ZarrSource.__call__ = read
 
 
+def eigenvalues_only(path):
+    """Eigenvalues err by the residuals squared, so this matches the peers' accuracy."""
+    return ours(path, tol=1e-3)
+
+
 def exact(path):
     return ours(path, tol=1e-10)
 
@@ -90,6 +95,7 @@ def krylov(keep_in, quick=False):
     with cortical_store(*SQUARE, keep_in) as path:
         runs = {
             "dasksphere": isolated(ours, path, repeats=2),
+            "dasksphere, tol=1e-3": isolated(eigenvalues_only, path, repeats=2),
             "dasksphere, 1.5 GB": isolated(ours, path, "1.5GB", repeats=2),
         }
         truth = runs["dasksphere"][-1][0] if quick else isolated(exact, path)[-1][0]

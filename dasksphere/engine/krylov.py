@@ -25,6 +25,7 @@ from dasksphere.numerics.spectra import EPS, Components, Question
 from dasksphere.numerics.sums import ProductSum
 
 _SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float32 is given up
+_LAST_STRETCH = 30  # times tol: so near the end, multiplying only the laggards takes no more passes
 
 
 class Sums(NamedTuple):
@@ -70,8 +71,9 @@ def _multiply_rows(
         panel, tile_squares = kernels.checked_panel(tile, single)
         roots = kernels.root_shares(question, n, tile.rows)
         factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
-        image = panel.T.mixed(factor).conj() * factors - np.outer(offset, roots)
-        products.add_product(np.vstack([image, roots]) * factors, panel.T)
+        panel = panel.scaled(factors).T
+        image = panel.mixed(factor).conj() - np.outer(offset, roots)
+        products.add_product(np.vstack([image, roots]), panel)
         squares[...] += tile_squares @ factors**2
         images.append((tile.rows, image))
 
@@ -192,25 +194,30 @@ def components(
     else:
         single, graded, side.known = bool(state["single"]), bool(state["graded"]), state["known"]
         lanczos = Lanczos.resume(state, capacity)
+    step_width = width
     for _ in range(most_passes - 1):
         saved.save({**lanczos.state(), "single": single, "graded": graded, "known": side.known})
-        images, products, mean, magnitude = side.multiply(lanczos.block, single)
+        images, products, mean, magnitude = side.multiply(lanczos.block(step_width), single)
         floor = spectra.rank_floor(min(op.n, op.p), magnitude)
         ritz = lanczos.step(images, products, floor)
         del images, products
-        residuals = _relative_residuals(ritz, k, magnitude, floor)
-        found = partial(_components, side, lanczos, ritz, mean, magnitude, residuals)
+        scale = _residual_scale(ritz.values[:k], magnitude, floor, tol)
+        residuals, step_width = ritz.residuals[:k] / scale, width
         if not graded and _lost_in_rounding(ritz.values[:k], magnitude, single, center, tol):
             # Products of the Ritz vectors are each rounded in proportion to their own size.
             single, graded = False, True
             lanczos.restart(ritz, width)
-        elif residuals.max() <= tol:
-            return found()
+            continue
+        if residuals.max() <= tol:
+            return _components(side, lanczos, ritz, mean, magnitude, residuals)
+        ritz, needed = lanczos.prepare(ritz, tol * scale)
+        if residuals.max() <= _LAST_STRETCH * tol:
+            step_width = needed | 7
     raise ConvergenceError(
         f"After {most_passes} passes the largest residual is {residuals.max():.1e}, "
         f"not tol={tol:g}: the eigenvalues lie close together. "
         "Ask for fewer components, or raise dasksphere.memory.",
-        found() if lanczos.size else None,
+        _components(side, lanczos, ritz, mean, magnitude, residuals) if lanczos.size else None,
     )
 
 
@@ -220,11 +227,10 @@ def _first_product(side: _SampleSide | _FeatureSide, width: int, single: bool) -
     return side.multiply(vectors.astype(side.op.dtype, copy=False), single).products
 
 
-def _relative_residuals(ritz: Ritz, k: int, magnitude: float, floor: float) -> np.ndarray:
-    """Less the rounding that a float64 SVD has too."""
-    values = np.maximum(ritz.values[:k], floor)
-    rounding = 16 * EPS * np.sqrt(magnitude * values)
-    return np.maximum(ritz.residuals[:k] - rounding, 0) / np.where(values > 0, values, 1.0)
+def _residual_scale(values: np.ndarray, magnitude: float, floor: float, tol: float) -> np.ndarray:
+    """Each eigenvalue, or more where `tol` of it is below the rounding of a float64 SVD."""
+    values = np.maximum(values, floor or 1.0)
+    return np.maximum(values, 16 * EPS * np.sqrt(magnitude * values) / tol)
 
 
 def _lost_in_rounding(

@@ -1,5 +1,6 @@
 """Block Lanczos for the leading eigenvectors of H = A A*, fed one product at a time."""
 
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,46 +18,58 @@ class Ritz(NamedTuple):
 
 
 class Lanczos:
-    """An orthonormal basis V, its images T = A* V, and the block to multiply next.
+    """An orthonormal basis V, its images T = A* V, and a frontier F that holds the rest of H V.
 
     Vectors are rows. The eigenvalues come from T rather than from H V, so they have the accuracy of
     an SVD, and T holds the singular vectors of the other side without another product.
     """
 
-    def __init__(self, block: np.ndarray, other: int, capacity: int) -> None:
-        self.block = block
+    def __init__(self, frontier: np.ndarray, other: int, capacity: int) -> None:
         self.size = 0
-        self._basis = np.empty((capacity, block.shape[1]), block.dtype)
-        self._images = np.empty((capacity, other), block.dtype)
-        self._projected = np.zeros((capacity, capacity), block.dtype)
+        self._frontier = frontier
+        self._coupling = np.zeros((0, len(frontier)), frontier.dtype)  # H V outside V, in F
+        self._basis = np.empty((capacity, frontier.shape[1]), frontier.dtype)
+        self._images = np.empty((capacity, other), frontier.dtype)
+        self._projected = np.zeros((capacity, capacity), frontier.dtype)
 
     @classmethod
     def start(cls, vectors: np.ndarray, other: int, capacity: int) -> Self:
-        return cls(_orthonormal(vectors, vectors[:0]), other, capacity)
+        return cls(_orthonormal(vectors), other, capacity)
+
+    def block(self, width: int) -> np.ndarray:
+        """The vectors to multiply next."""
+        return self._frontier[:width]
 
     def step(self, images: np.ndarray, products: np.ndarray, floor: float) -> Ritz:
-        """Take in A* and H times `block`, and choose the next block.
-
-        Eigenvalues up to `floor` are zero. A full basis is cut back to its best vectors.
-        """
-        newest = self._append(self.block, images)
-        basis = self._basis[: self.size]
-        values, vectors, _ = spectra.root_spectrum(
-            spectra.graded_root(self._projected[: self.size, : self.size]), floor
-        )
-        width = len(self.block)
-        mixing = vectors.conj().T
+        """Take in A* and H times a `block`. Eigenvalues up to `floor` are zero."""
+        width = len(images)
+        self._append(self._frontier[:width], images)
+        basis, waiting = self._basis[: self.size], self._frontier[width:]
         outside = _without(products, basis)
-        ritz = Ritz(values, mixing, np.sqrt(squared_lengths(mixing[:width, newest] @ outside)))
-        room = basis.shape[1] - self.size
-        self.block = _orthonormal(outside[:room], basis)
-        if self.size + len(self.block) <= len(self._basis):
-            return ritz
-        kept = max(width, (len(self._basis) - width) // 2)
-        vectors, images = self.vectors(ritz, kept)
-        self.size = 0
-        self._append(vectors, images)
-        return ritz._replace(mixing=np.eye(kept))
+        room = basis.shape[1] - self.size - len(waiting)
+        self._frontier = np.vstack([waiting, _orthonormal(outside[:room], basis, waiting)])
+        older = np.pad(self._coupling[:, width:], [(0, 0), (0, len(self._frontier) - len(waiting))])
+        self._coupling = np.vstack([older, outside @ self._frontier.conj().T])
+        root = spectra.graded_root(self._projected[: self.size, : self.size])
+        values, vectors, _ = spectra.root_spectrum(root, floor)
+        mixing = vectors.conj().T
+        return Ritz(values, mixing, np.sqrt(squared_lengths(mixing @ self._coupling)))
+
+    def prepare(self, ritz: Ritz, allowed: np.ndarray) -> tuple[Ritz, int]:
+        """Make room for another block, and put first the directions in which the leading residuals
+        most exceed what is `allowed`. Returns `ritz` in the new basis, and how many directions
+        still matter."""
+        excess = ritz.mixing[: len(allowed)] @ self._coupling / allowed[:, None]
+        _, sizes, turn = np.linalg.svd(excess)
+        self._frontier, self._coupling = turn @ self._frontier, self._coupling @ turn.conj().T
+        width = len(self._frontier)
+        if self.size + width > len(self._basis):
+            kept = max(width, (len(self._basis) - width) // 2)
+            vectors, images = self.vectors(ritz, kept)
+            self.size, self._coupling = 0, ritz.mixing[:kept] @ self._coupling
+            self._append(vectors, images)
+            ritz = ritz._replace(mixing=np.eye(kept))
+        return ritz, int(np.count_nonzero(sizes > 0.1))
 
     def vectors(self, ritz: Ritz, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The leading Ritz vectors and their images."""
@@ -65,46 +78,48 @@ class Lanczos:
 
     def restart(self, ritz: Ritz, width: int) -> None:
         """Forget every product, and go on from the Ritz vectors."""
-        self.block, self.size = self.vectors(ritz, width)[0], 0
+        self._frontier, self.size = self.vectors(ritz, width)[0], 0
+        self._coupling = np.zeros((0, len(self._frontier)), self._frontier.dtype)
 
     def state(self) -> dict[str, np.ndarray]:
-        held = slice(0, self.size)
-        return {"block": self.block, "basis": self._basis[held], "images": self._images[held]}
+        held = {"basis": self._basis[: self.size], "images": self._images[: self.size]}
+        return {"frontier": self._frontier, "coupling": self._coupling, **held}
 
     @classmethod
     def resume(cls, state: dict[str, np.ndarray], capacity: int) -> Self:
-        capacity = max(capacity, len(state["basis"]) + len(state["block"]))
-        lanczos = cls(state["block"], state["images"].shape[1], capacity)
+        width = len(state["frontier"])
+        capacity = max(capacity, max(len(state["basis"]), width) + width)
+        lanczos = cls(state["frontier"], state["images"].shape[1], capacity)
         lanczos._append(state["basis"], state["images"])
+        lanczos._coupling = state["coupling"]
         return lanczos
 
-    def _append(self, vectors: np.ndarray, images: np.ndarray) -> slice:
+    def _append(self, vectors: np.ndarray, images: np.ndarray) -> None:
         new = slice(self.size, self.size + len(vectors))
         self._basis[new], self._images[new], self.size = vectors, images, new.stop
         overlaps = self._images[: self.size] @ images.conj().T
         self._projected[: self.size, new] = overlaps
         self._projected[new, : self.size] = overlaps.conj().T
-        return new
 
 
 def _without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return vectors - (vectors.conj() @ basis.T).conj() @ basis
 
 
-def _orthonormal(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """As many orthonormal rows, orthogonal to `basis`, whose span with it holds `vectors`.
+def _orthonormal(vectors: np.ndarray, *bases: np.ndarray) -> np.ndarray:
+    """As many orthonormal rows, orthogonal to `bases`, whose span with them holds `vectors`.
 
     Whitening through the small matrix of inner products is several times faster than Householder
     QR, and each round gains eight digits. Directions lost to rounding are replaced at random.
     """
-    rng = np.random.default_rng(len(basis))
+    rng = np.random.default_rng(sum(map(len, bases)))
     for _ in range(12):
         sizes = np.sqrt(squared_lengths(vectors))
         vectors = vectors / np.where(sizes > 0, sizes, 1.0)[:, None]
         vectors[sizes == 0] = (
             rng.standard_normal(vectors[sizes == 0].shape) / vectors.shape[1] ** 0.5
         )
-        vectors = _without(vectors, basis)
+        vectors = reduce(_without, bases, vectors)
         values, turn = np.linalg.eigh(hermitian_product(vectors))
         whitening = turn.conj().T / np.sqrt(np.maximum(values, spectra.EPS))[:, None]
         vectors = whitening @ vectors

@@ -67,9 +67,7 @@ def test_float32_vectors_scores_and_weights(route, center):
     pcs = dsp.decompose(cohort, 6, center=center, method=route.split()[-1])
     exact = dsp.decompose(cohort, 6, center=center, tol=1e-9)
     np.testing.assert_allclose(pcs.eigenvalues, truth.values[:6], rtol=1e-6)
-    np.testing.assert_allclose(
-        abs(pcs.eigenvectors), abs(truth.vectors[:6]), atol=4e-6
-    )  # tol / gap
+    np.testing.assert_allclose(abs(pcs.eigenvectors), abs(truth.vectors[:6]), atol=1e-6)
     np.testing.assert_allclose(pcs.eigenvectors, exact.eigenvectors, atol=1e-5)
     np.testing.assert_allclose(pcs.explained_about_mode, exact.explained_about_mode, rtol=1e-5)
     assert (abs(pcs.scores - exact.scores) / np.sqrt(exact.eigenvalues)).max() < 1e-3

@@ -11,12 +11,12 @@ NOISE = np.random.default_rng(0).standard_normal((500, 700))
 
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize(
-    ("chunks", "side"), [((400, 20), "columns"), ((1, 500), "rows"), ((100, 125), "cells")]
+    ("chunks", "side"), [((400, 20), "columns"), ((1, 500), "rows"), ((134, 125), "cells")]
 )
 def test_every_layout_converges_in_a_few_passes(chunks, side, center, monkeypatch):
-    monkeypatch.setattr(layout, "SLACK", 2**21)
+    monkeypatch.setattr(layout, "SLACK", 2**21 if side != "cells" else 2**19)
     data = Counted(X, chunks)
-    with memory("1MB"):
+    with memory("500kB"):
         assert costs.krylov_cost(dsp.Cohort(data.array).operator(), 5, 1e-6).krylov.side == side
         pcs = dsp.decompose(data.array, 5, center=center, method="krylov")
     truth = dense_truth(X, center=center)
