@@ -1,37 +1,48 @@
 """The state of a long iteration, kept between runs and tied to its data and settings."""
 
 import json
+import os
 import zipfile
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
 import numpy as np
 from dask.base import tokenize
+from fsspec.core import OpenFile
 
 from dasksphere.engine.lazy import evaluate
-from dasksphere.engine.locations import Location, PathLike
+from dasksphere.engine.locations import Location, PathLike, without_secrets
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import StoreError
 from dasksphere.numerics.spectra import reference_vector
 
 _FORMAT = "dasksphere checkpoint 1"
+_DRAFT = ".dasksphere-draft"
 _SAME_DATA = 1e-11  # of a sample's length; other chunkings differ by rounding alone
 
 
 class Checkpoint:
     """One .npz file, replaced whole at each save. With no `path` it keeps nothing.
 
+    A URL in the data's own bucket is reached as the data are. For other storage options, give
+    `fsspec.open(url, **options)` as the path.
+
     Making one reads the data once: a store's name says nothing of what it holds now.
     """
 
-    def __init__(self, path: PathLike | None, op: Operator, **settings: Any) -> None:
-        self._location = None if path is None else Location.of(path)
+    def __init__(self, path: PathLike | OpenFile | None, op: Operator, **settings: Any) -> None:
+        self._location = None if path is None else _locate(path, op)
         self.restored: dict[str, np.ndarray] | None = None
         if self._location is None:
             return
         weights = None if op.weights is None else tokenize(op.weights.tolist())
-        self._settings = {"shape": [op.n, op.p], "unit": op.unit, "weights": weights, **settings}
+        settings = {"shape": [op.n, op.p], "unit": op.unit, "weights": weights, **settings}
+        self._settings = json.loads(json.dumps(settings, default=lambda value: value.tolist()))
         saved = self._read(self._location)
+        _require_writable(self._location)
         self._fingerprint = _fingerprint(op)
         if saved is not None:
             self._require_same_data(saved.pop("_fingerprint"), self._location.name)
@@ -40,24 +51,18 @@ class Checkpoint:
     def save(self, state: Mapping[str, Any]) -> None:
         if self._location is None:
             return
-        fs, draft = self._location.fs, self._location.beside(".partial").path
-        fs.makedirs(fs._parent(draft), exist_ok=True)
         header = json.dumps({"format": _FORMAT, "settings": self._settings})
-        with fs.open(draft, "wb") as file:
+        with self._location.errors("write the checkpoint"), _replacing(self._location) as file:
             np.savez(
                 file, allow_pickle=False, _header=header, _fingerprint=self._fingerprint, **state
             )
-        fs.mv(draft, self._location.path)
 
     def _read(self, location: Location) -> dict[str, np.ndarray] | None:
-        if not location.fs.exists(location.path):
-            return None
-        try:
-            with location.fs.open(location.path, "rb") as file, np.load(file) as archive:
-                saved = dict(archive)
-            header = json.loads(str(saved.pop("_header")))
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-            header = {}
+        with location.errors("read the checkpoint"):
+            if not location.fs.exists(location.path):
+                return None
+            with location.fs.open(location.path, "rb") as file:
+                header, saved = _unpack(file)
         if header.get("format") != _FORMAT:
             raise StoreError(f"{location.name} is damaged or is no checkpoint; give another path.")
         differing = [
@@ -76,6 +81,55 @@ class Checkpoint:
             raise StoreError(
                 f"The checkpoint {name} is from other data. Delete it, or give another path."
             )
+
+
+def _locate(path: PathLike | OpenFile, op: Operator) -> Location:
+    if isinstance(path, OpenFile):
+        return Location.on(path.fs, path.path, without_secrets(path.fs.unstrip_protocol(path.path)))
+    data: Location | None = getattr(op.matrix.source, "location", None)
+    if data is not None and _bucket(data.name) == _bucket(os.fspath(path)) != ("", ""):
+        return Location.of(path, data.fs.storage_options)
+    return Location.of(path)
+
+
+def _bucket(url: str) -> tuple[str, ...]:
+    return urlsplit(url)[:2]
+
+
+def _require_writable(location: Location) -> None:
+    """Fail now, rather than after the first passes over the data."""
+    draft = location.beside(_DRAFT)
+    with location.errors("write the checkpoint"):
+        if location.is_local:  # on S3 this would create a misspelt bucket
+            Path(draft.path).parent.mkdir(parents=True, exist_ok=True)
+        draft.fs.pipe_file(draft.path, b"")
+        draft.fs.rm_file(draft.path)
+
+
+@contextmanager
+def _replacing(location: Location) -> Iterator[BinaryIO]:
+    """A file that takes the place of `location` only once it is whole."""
+    fs, draft = location.fs, location.beside(_DRAFT).path
+    with fs.open(draft, "wb") as file:
+        yield file
+        if location.is_local:  # or a node that crashes could keep the name and lose the contents
+            file.flush()
+            os.fsync(file.fileno())
+    if location.is_local:
+        Path(draft).replace(location.path)
+    else:
+        fs.cp_file(draft, location.path)
+        fs.rm_file(draft)
+
+
+def _unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and the arrays; both empty if the file is not a checkpoint."""
+    try:
+        with np.load(file) as archive:
+            saved = dict(archive)
+        return dict(json.loads(str(saved.pop("_header")))), saved
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        return {}, {}
 
 
 def _fingerprint(op: Operator) -> np.ndarray:

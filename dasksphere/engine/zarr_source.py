@@ -22,7 +22,7 @@ from dasksphere.engine.blocks import Positions
 from dasksphere.engine.grid import Grid, Region, extent, relative
 from dasksphere.engine.lazy import Layer
 from dasksphere.engine.local_chunks import ABSENT, LocalChunks, Sharding, by_chunk, is_cut_blosc
-from dasksphere.engine.locations import Location
+from dasksphere.engine.locations import Location, reason
 from dasksphere.engine.sources import Data, as_index
 from dasksphere.errors import StoreError
 
@@ -193,8 +193,8 @@ class ZarrSource(Data):
             kind = "cannot be fetched" if isinstance(error, OSError) else "is truncated or corrupt"
             raise StoreError(
                 f"A chunk of {self.name}, at or after position {tuple(map(int, first))}, {kind} "
-                f"({type(error).__name__}: {error})."
-            ) from error
+                f"({reason(error)})."
+            ) from None
 
     def _require_inner_chunks(self, selection: tuple[Positions, ...], sharding: Sharding) -> None:
         """zarr fills in a chunk that is absent from a shard's index without telling the store."""

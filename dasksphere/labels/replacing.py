@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dasksphere.engine.locations import Location
+from dasksphere.engine.locations import Location, reason
 from dasksphere.errors import StoreError
 
 MARKER = "zarr.json"
@@ -27,7 +27,11 @@ def previous(target: Location) -> Location:
 
 def latest_whole(target: Location) -> Location:
     """`target`, or the old group if replacing it was cut short."""
-    return previous(target) if not is_whole(target) and is_whole(previous(target)) else target
+    # A bucket's key may be confined to the target.
+    with target.errors("read"), suppress(PermissionError):
+        if not is_whole(target) and is_whole(previous(target)):
+            return previous(target)
+    return target
 
 
 @contextmanager
@@ -36,15 +40,15 @@ def draft_of(target: Location) -> Iterator[Location]:
     draft = target.beside(f".dasksphere-draft-{uuid.uuid4().hex[:8]}")
     try:
         yield draft
-        if is_whole(target):
-            _move(target, previous(target))
-        _move(draft, target)
-        _delete(previous(target))
+        with target.errors("write"):
+            if is_whole(target):
+                _move(target, previous(target))
+            _move(draft, target)
+            _delete(previous(target))
     except OSError as error:
-        raise StoreError(f"Cannot write {target.name}: {error.strerror or error}.") from error
+        raise StoreError(f"Cannot write {target.name} ({reason(error)}).") from None
     finally:
-        with suppress(OSError):
-            _delete(draft)
+        _discard(draft)
 
 
 def _move(source: Location, target: Location) -> None:
@@ -52,19 +56,31 @@ def _move(source: Location, target: Location) -> None:
     if source.is_local:
         Path(source.path).rename(target.path)
         return
-    fs = source.fs
-    files = [name.removeprefix(source.path) for name in fs.find(source.path)]
+    try:
+        _copy(source, target)
+    except BaseException:
+        _discard(target)  # or the next save would take these files for somebody else's
+        raise
+    _delete(source)
+
+
+def _copy(source: Location, target: Location) -> None:
+    files = [name.removeprefix(source.path) for name in source.fs.find(source.path)]
     for batch in ([name for name in files if name != f"/{MARKER}"], [f"/{MARKER}"]):
-        fs.copy(
+        source.fs.copy(
             [source.path + name for name in batch],
             [target.path + name for name in batch],
             on_error="raise",
         )
-    _delete(source)
 
 
 def _delete(location: Location) -> None:
     if is_whole(location):
         location.fs.rm_file(f"{location.path}/{MARKER}")
-    if location.fs.exists(location.path):
-        location.fs.rm(location.path, recursive=True)
+    location.delete()
+
+
+def _discard(location: Location) -> None:
+    """Tidy up without hiding the error that made it necessary."""
+    with suppress(Exception):
+        _delete(location)

@@ -5,6 +5,7 @@ import json
 import uuid
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -56,14 +57,16 @@ def require_target(target: Location, overwrite: bool, origin: Location | None) -
         raise StoreError(
             f"{target.name} overlaps the data's own store, {origin.name}. Save elsewhere."
         )
-    _require_free(target, overwrite)
-    _require_outside_stores(target)
+    with target.errors("write"):
+        _require_free(target, overwrite)
+        _require_outside_stores(target)
 
 
 def _require_outside_stores(target: Location) -> None:
     for folder in list(PurePosixPath(target.path).parents)[:-1]:
-        if any(target.fs.exists(f"{folder}/{name}") for name in _STORE_MARKERS):
-            raise StoreError(f"{target.name} lies inside another zarr store. Save beside it.")
+        with suppress(PermissionError):  # a bucket's key may be confined to one prefix
+            if any(target.fs.exists(f"{folder}/{name}") for name in _STORE_MARKERS):
+                raise StoreError(f"{target.name} lies inside another zarr store. Save beside it.")
 
 
 def _require_free(target: Location, overwrite: bool) -> None:

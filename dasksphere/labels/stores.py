@@ -12,7 +12,7 @@ import zarr
 from zarr.abc.store import Store
 
 from dasksphere.engine.local_chunks import ends_in_blosc
-from dasksphere.engine.locations import Location, PathLike
+from dasksphere.engine.locations import Location, PathLike, reason
 from dasksphere.engine.zarr_source import StrictStore, ZarrSource
 from dasksphere.errors import InputError, StoreError
 from dasksphere.labels.inputs import (
@@ -50,7 +50,7 @@ def open_node(store: Store, path: str, name: str) -> zarr.Array | zarr.Group:
             f"No zarr store was found at {name}. Check the path; other files go through ingest."
         ) from None
     except Exception as error:  # each file system has errors of its own
-        raise StoreError(f"{name} cannot be opened ({type(error).__name__}: {error}).") from error
+        raise StoreError(f"{name} cannot be opened ({reason(error)}).") from None
 
 
 def open_parts(
