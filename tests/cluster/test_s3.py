@@ -1,0 +1,243 @@
+"""Stores, results and checkpoints in a bucket of moto's server, on loopback with dummy keys."""
+
+import os
+import traceback
+import uuid
+from collections import Counter
+
+import fsspec
+import pytest
+import xarray as xr
+from distributed import Client
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+
+import dasksphere as dsp
+from cluster.local import launch
+from tests.cluster.support import serving, write_cohort
+from tests.support import assert_matches, cohort_like, dense_truth
+
+KEY, SECRET, TOKEN = "dummy-key", "dummy/secret+1234", "dummy-session-token"
+VALUES = cohort_like(24, 40)
+TRUTH = dense_truth(VALUES)
+
+
+def refusal(status, code):
+    return Response(f"<Error><Code>{code}</Code><Message>{code}</Message></Error>", status)
+
+
+def cut_short():
+    response = Response(iter([b"half"]))
+    response.content_length = 1000
+    return response
+
+
+class Gateway:
+    """moto behind a check of the key. `fault(request)` may answer a request in its place."""
+
+    def __init__(self):
+        self.moto, self.fault = DomainDispatcherApplication(create_backend_app), None
+
+    @Request.application
+    def __call__(self, request):
+        if f"Credential={KEY}/" not in request.headers.get("Authorization", ""):
+            return refusal(403, "InvalidAccessKeyId")
+        answer = self.fault and self.fault(request)
+        return answer or self.moto
+
+
+@pytest.fixture(scope="module")
+def server():
+    gateway = Gateway()
+    with serving(gateway) as gateway.url, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        # A call that loses its storage options stays on loopback, and is refused there.
+        for name, value in {
+            "AWS_ENDPOINT_URL": gateway.url,
+            "AWS_ACCESS_KEY_ID": "another-dummy-key",
+            "AWS_SECRET_ACCESS_KEY": "another-dummy-secret",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(name, value)
+        yield gateway
+
+
+class Bucket:
+    def __init__(self, server):
+        self.options = {"key": KEY, "secret": SECRET, "token": TOKEN, "endpoint_url": server.url}
+        self.fs = fsspec.filesystem("s3", use_listings_cache=False, **self.options)
+        self.url = f"s3://bucket-{uuid.uuid4().hex[:8]}"
+        self.fs.mkdir(self.url)
+
+    def open(self):
+        return dsp.open(f"{self.url}/x.zarr", storage_options=self.options)
+
+    def save(self, result, name="r.zarr", **options):
+        result.save(f"{self.url}/{name}", storage_options=self.options, **options)
+
+    def load(self, name="r.zarr"):
+        return dsp.load(f"{self.url}/{name}", storage_options=self.options)
+
+    def names(self):
+        return {path.rpartition("/")[2] for path in self.fs.ls(self.url)}
+
+    def assert_holds_no_secret(self):
+        assert_no_secret(*self.fs.cat(self.fs.find(self.url)).items())
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    path = tmp_path_factory.mktemp("s3") / "x.zarr"
+    write_cohort(path, VALUES, (6, 40))
+    return path
+
+
+@pytest.fixture
+def bucket(server, original):
+    server.fault = None
+    bucket = Bucket(server)
+    bucket.fs.put(str(original), f"{bucket.url}/x.zarr", recursive=True)
+    return bucket
+
+
+def assert_no_secret(*things):
+    text = repr(things)
+    assert SECRET not in text and TOKEN not in text and "secret+" not in text
+
+
+def refused(match, action, *args, **options):
+    with pytest.raises(dsp.StoreError, match=match) as caught:
+        action(*args, **options)
+    assert_no_secret(traceback.format_exception(caught.value))
+
+
+def is_chunk(request):
+    return "/x.zarr/x/c/" in request.path
+
+
+def test_open_decompose_save_overwrite_and_load(bucket):
+    x = bucket.open()
+    pcs = dsp.decompose(x, 3)
+    bucket.save(pcs)
+    assert_matches(bucket.load(), TRUTH)
+    fewer = dsp.decompose(VALUES, 2)
+    refused("overwrite=True", bucket.save, fewer)
+    bucket.save(fewer, overwrite=True)
+    xr.testing.assert_equal(bucket.load().to_dataset(), fewer.to_dataset())
+    assert bucket.names() == {"x.zarr", "r.zarr"}
+    bucket.assert_holds_no_secret()
+    assert_no_secret(x, x.data, x.features, x.operator(), dsp.plan(x), pcs, pcs.to_dataset())
+
+
+def test_saving_harms_nothing_else(bucket):
+    pcs = dsp.decompose(bucket.open(), 2)
+    bucket.fs.pipe_file(f"{bucket.url}/notes/mine.txt", b"mine")
+    before = bucket.fs.cat(bucket.fs.find(bucket.url))
+    for name in ("x.zarr", "x.zarr/inner", "notes", "notes/mine.txt"):
+        refused("[Ss]ave", bucket.save, pcs, name, overwrite=True)
+    assert bucket.fs.cat(bucket.fs.find(bucket.url)) == before
+
+
+def test_a_failed_overwrite_leaves_the_old_result(bucket, server):
+    bucket.save(dsp.decompose(VALUES, 3))
+    server.fault = lambda request: (
+        request.method == "PUT"
+        and "/r.zarr/scores/" in request.path
+        and refusal(403, "AccessDenied")
+    )
+    refused("Cannot write", bucket.save, dsp.decompose(VALUES, 2), overwrite=True)
+    assert bucket.load().eigenvalues.size == 3
+    assert bucket.names() == {"x.zarr", "r.zarr.dasksphere-previous"}
+
+
+def test_a_key_that_is_confined_to_one_prefix_can_save(bucket, server):
+    # A POST is a deletion, which names its objects in its body.
+    server.fault = lambda request: (
+        "mine" not in request.url and request.method != "POST" and refusal(403, "AccessDenied")
+    )
+    bucket.save(dsp.decompose(VALUES, 2), "team/mine/r.zarr")
+    assert_matches(bucket.load("team/mine/r.zarr"), TRUTH)
+
+
+def test_transient_errors_are_retried(bucket, server):
+    faults = [refusal(500, "InternalError"), refusal(503, "SlowDown"), cut_short(), None]
+    attempts = Counter()
+
+    def fail_once(request):
+        if is_chunk(request):
+            chunk = int(request.path.split("/")[-2])
+            attempts[chunk] += 1
+            return attempts[chunk] == 1 and faults[chunk]
+        return None
+
+    server.fault = fail_once
+    assert_matches(dsp.decompose(bucket.open(), 3), TRUTH)
+    assert attempts == {0: 2, 1: 2, 2: 2, 3: 1}
+
+
+def test_a_lasting_error_is_reported(bucket, server):
+    bucket.options["config_kwargs"] = {"retries": {"max_attempts": 0}}
+    server.fault = lambda request: is_chunk(request) and refusal(500, "InternalError")
+    refused("cannot be fetched", dsp.decompose(bucket.open(), 3).compute)
+
+
+def test_a_deleted_object_is_an_error(bucket):
+    x = bucket.open()
+    bucket.fs.rm_file(f"{bucket.url}/x.zarr/x/c/2/0")
+    refused(f"Chunk x/c/2/0 of {bucket.url}/x.zarr is missing", dsp.decompose(x, 3).compute)
+
+
+def test_a_store_that_another_process_changed_is_seen_as_it_is_now(bucket):
+    bucket.open()
+    bucket.fs.copy(f"{bucket.url}/x.zarr/x", f"{bucket.url}/x.zarr/y", recursive=True)
+    with pytest.raises(dsp.InputError, match="holds 'x', 'y'"):
+        bucket.open()
+
+
+def test_a_checkpoint_in_the_bucket_of_the_data_uses_their_options(bucket):
+    options = {"method": "krylov", "checkpoint": f"{bucket.url}/runs/state.npz"}
+    for _ in range(2):
+        assert_matches(dsp.decompose(bucket.open(), 3, **options), TRUTH)
+    assert bucket.fs.find(f"{bucket.url}/runs") == [f"{bucket.url[5:]}/runs/state.npz"]
+    refused("other settings", dsp.decompose, bucket.open(), 2, **options)
+    bucket.assert_holds_no_secret()
+
+
+def test_a_checkpoint_elsewhere_takes_options_of_its_own(bucket, server):
+    other = Bucket(server)
+    url = f"{other.url}/state.npz"
+    refused(f"checkpoint {url}", dsp.decompose, bucket.open(), 3, method="krylov", checkpoint=url)
+    file = fsspec.open(url, **other.options)
+    assert_matches(dsp.decompose(VALUES, 3, method="krylov", checkpoint=file), TRUTH)
+    refused("other data", dsp.decompose, VALUES[::-1], 3, method="krylov", checkpoint=file)
+
+
+def test_a_wrong_key_or_bucket_is_a_clear_error(bucket):
+    pcs, url = dsp.decompose(VALUES, 2), bucket.url
+    bucket.url = "s3://misspelt"
+    refused("No zarr store", bucket.open)
+    refused("Cannot write s3://misspelt/r.zarr", bucket.save, pcs)
+    file = fsspec.open("s3://misspelt/state.npz", **bucket.options)
+    refused("Cannot write", dsp.decompose, VALUES, 2, method="krylov", checkpoint=file)
+    assert not bucket.fs.exists("misspelt")
+    bucket.url, bucket.options["key"] = url, "wrong"
+    refused("cannot be opened", bucket.open)
+    refused("cannot be opened", bucket.load)
+    refused("Cannot write", bucket.save, pcs)
+    refused("storage_options", dsp.open, url.replace("://", f"://{KEY}:{SECRET}@"))
+
+
+def test_workers_use_the_bucket_and_log_no_secret(bucket, server, capfd, caplog):
+    with launch.start(1, dashboard_port=0) as cluster, Client(cluster) as client:
+        bucket.save(dsp.decompose(bucket.open(), 3))
+        assert_matches(bucket.load(), TRUTH)
+        bucket.assert_holds_no_secret()
+        server.fault = lambda request: is_chunk(request) and refusal(403, "AccessDenied")
+        refused("cannot be fetched", dsp.decompose(bucket.open(), 3).compute)
+        logs = client.get_worker_logs(), client.get_scheduler_logs(), client.get_events()
+    printed = capfd.readouterr()
+    assert "Compute Failed" in printed.err
+    assert_no_secret(logs, printed, caplog.text)
