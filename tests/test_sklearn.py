@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import dasksphere as dsp
-from dasksphere.sklearn import ProcrustesAligner, SphericalKMeans, SphericalPCA
+from dasksphere.sklearn import ProcrustesAligner, SphericalKMeans, SphericalMixture, SphericalPCA
 from tests.support import cohort_like, dense_truth
 
 
@@ -23,7 +23,7 @@ class AlignerOfAnyTable(ProcrustesAligner):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "estimator",
-    [SphericalPCA(), SphericalKMeans(n_init=2), AlignerOfAnyTable(2)],
+    [SphericalPCA(), SphericalKMeans(), SphericalMixture(), AlignerOfAnyTable(2)],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_scikit_learns_own_checks_pass(estimator):
@@ -39,6 +39,10 @@ def test_the_adapters_give_what_the_functions_give():
     np.testing.assert_allclose(pca.inverse_transform(pca.transform(x)), dense_truth(x).rows)
     labels = SphericalKMeans(3, random_state=5).fit_predict(x)
     assert np.array_equal(labels, dsp.kmeans(x, 3, seed=5).labels)
+    mixture = SphericalMixture(2, common_kappa=True).fit(x)
+    assert 30 * mixture.score(x) == pytest.approx(
+        dsp.Mixture.fit(x, 2, common_kappa=True).loglik.item()
+    )
     shapes = x.reshape(30, 6, 2) / 10 + np.arange(12).reshape(6, 2) ** 2 % 7
     tangent = dsp.procrustes(shapes).tangent.values.reshape(30, 12)
     np.testing.assert_allclose(ProcrustesAligner().fit_transform(shapes), tangent, atol=1e-12)

@@ -4,7 +4,7 @@ from dasksphere.extras import require
 
 require("sklearn", extra="sklearn")
 
-from dasksphere.sklearn.clusterers import SphericalKMeans  # noqa: E402
+from dasksphere.sklearn.clusterers import SphericalKMeans, SphericalMixture  # noqa: E402
 from dasksphere.sklearn.transformers import ProcrustesAligner, SphericalPCA  # noqa: E402
 
-__all__ = ["ProcrustesAligner", "SphericalKMeans", "SphericalPCA"]
+__all__ = ["ProcrustesAligner", "SphericalKMeans", "SphericalMixture", "SphericalPCA"]

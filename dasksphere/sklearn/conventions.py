@@ -17,7 +17,7 @@ def training_rows(estimator: Any, X: Any, space: str = "sphere") -> np.ndarray:
 
 
 def for_rows(
-    estimator: Any, X: Any, method: Callable[..., Any], blank: float, space: str = "sphere"
+    estimator: Any, X: Any, method: Callable[..., Any], blank: Any, space: str = "sphere"
 ) -> np.ndarray:
     """method(result, X) as a plain array, with `blank` for rows that have no direction."""
     check_is_fitted(estimator)
