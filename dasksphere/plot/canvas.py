@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 BELOW, CENTRE, ABOVE = "#2166ac", "#333333", "#b2182b"
 MARKERS = "osD^vPX"
 MOST_LEGEND_ENTRIES = 20
-MOST_VECTOR_POINTS = 5000
+MOST_GROUPS = 500
+MOST_VECTOR_POINTS = 5000  # more are drawn as pixels, which keeps a PDF small
+MOST_POINTS = 200_000  # of more, a random subset of the samples is drawn
 
 
 class CannotDraw(InputError):
@@ -51,17 +54,31 @@ def legend(ax: Axes, entries: Mapping[Any, Any], **placement: Any) -> None:
 
 def styled_groups(groups: Any, data: Any) -> Iterator[tuple[Any, np.ndarray, dict[str, Any]]]:
     """Each group's name, rows and style. Markers vary too, so that groups survive a grey print."""
-    n = len(data)
-    groups = np.zeros(n) if groups is None else _samples_of(data).match(groups, "groups")
-    if groups.shape != (n,):
-        raise InputError(
-            f"groups has shape {groups.shape}; give one label for each of {n} samples."
-        )
-    codes, names = pd.factorize(groups, sort=True, use_na_sentinel=False)
-    crowded = n > MOST_VECTOR_POINTS
+    n, points_each = len(data), int(np.prod(data.shape[1:-1]))
+    codes, names = _levels(
+        np.zeros(n) if groups is None else _samples_of(data).match(groups, "groups")
+    )
+    if n * points_each > MOST_POINTS:
+        drawn = np.random.default_rng(0).random(n) < max(MOST_POINTS / points_each, 1) / n
+        codes = np.where(drawn, codes, -1)
+    crowded = n * points_each > MOST_VECTOR_POINTS
     for code, name in enumerate(names):
         style = {"color": f"C{code}", "marker": MARKERS[code % len(MARKERS)]}
         yield name, codes == code, {**style, "s": 4 if crowded else 24, "rasterized": crowded}
+
+
+def _levels(groups: Any) -> tuple[np.ndarray, Any]:
+    """Codes and names. A number with many values, such as an age, is cut at its quartiles."""
+    if groups.ndim != 1:
+        raise InputError(f"groups has shape {groups.shape}; give one label for each sample.")
+    if groups.dtype.kind in "iuf" and len(pd.unique(groups)) > MOST_LEGEND_ENTRIES:
+        quarters, cuts = pd.qcut(groups, 4, duplicates="drop", retbins=True)
+        spans = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(cuts)]
+        groups = quarters.rename_categories(spans) if len(set(spans)) == len(spans) else quarters
+    codes, names = pd.factorize(groups, sort=True, use_na_sentinel=False)
+    if len(names) > MOST_GROUPS:
+        raise InputError(f"{len(names):,} groups cannot be told apart; give at most {MOST_GROUPS}.")
+    return codes, names
 
 
 def _samples_of(data: Any) -> Samples:
@@ -76,19 +93,24 @@ def loaded(data: Any) -> Any:
     return evaluate(data)[0] if isinstance(data, xr.DataArray) else np.asarray(data)
 
 
-def colour_scale(values: np.ndarray, *, about_zero: bool = True) -> Any:
-    """Blue to red with white at zero, or else viridis over the values' range."""
+def colour_scale(values: np.ndarray, *, about_zero: bool = True, quantile: float = 1) -> Any:
+    """Blue to red with white at zero, or else viridis over the values' range.
+
+    About zero, the colours saturate at this `quantile` of the values' sizes.
+    """
     finite = values[np.isfinite(values)]
+    if not finite.size:
+        raise CannotDraw("Nothing here has a value: all that would be drawn is masked or NaN.")
     if about_zero:
-        reach = np.abs(finite).max(initial=0) or 1
+        reach = np.quantile(np.abs(finite), quantile) or np.abs(finite).max() or 1
         limits, colours = (-reach, reach), "RdBu_r"
     else:
         limits, colours = (finite.min(), finite.max()), "viridis"
     return matplotlib("cm").ScalarMappable(matplotlib("colors").Normalize(*limits), colours)
 
 
-def colour_bar(ax: Axes, scale: Any, label: object) -> None:
-    ax.figure.colorbar(scale, ax=ax, shrink=0.6, label=verbatim(label))
+def colour_bar(ax: Axes, scale: Any, label: object, **style: Any) -> None:
+    ax.figure.colorbar(scale, ax=ax, shrink=0.6, label=verbatim(label), **style)
 
 
 def as_picture(ax: Axes) -> Axes:
@@ -97,6 +119,20 @@ def as_picture(ax: Axes) -> Axes:
     ax.autoscale_view()
     ax.set_axis_off()
     return ax
+
+
+def extremes(heights: np.ndarray) -> np.ndarray:
+    """Where a long curve is lowest and highest in each short stretch: all that a page can show."""
+    stretch = len(heights) // MOST_VECTOR_POINTS
+    if stretch < 3:
+        return np.arange(len(heights))
+    starts = np.arange(0, len(heights), stretch)
+    rows = np.pad(heights, (0, -len(heights) % stretch), "edge").reshape(-1, stretch)
+    return np.union1d(starts + rows.argmin(axis=1), starts + rows.argmax(axis=1))
+
+
+def magnified(name: object, factor: float) -> str:
+    return str(name) if factor == 1 else f"{name} \N{MULTIPLICATION SIGN} {factor:g}"
 
 
 def sd_titles(sd: float) -> list[str]:

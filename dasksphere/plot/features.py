@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 KINDS = ("curve", "image", "landmarks", "surface")
+SATURATION = 0.99  # rays that graze a fold jump in length, and would take up the whole scale
+MOST_TICK_LABELS = 30
 
 
 def variation(
@@ -42,7 +44,7 @@ def variation(
         versions, titles, (canvas.BELOW, canvas.CENTRE, canvas.ABOVE), strict=True
     ):
         _draw_curve(ax, mode.copy(data=values), color=colour, label=title)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return ax
 
 
@@ -52,13 +54,15 @@ def difference(
     on: Any = None,
     mesh: tuple[np.ndarray, np.ndarray] | None = None,
     label: str = "Difference",
+    magnify: float = 1,
     kind: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw signed `values` on the feature dimensions: a difference, coefficient or eigenvector.
 
     `on` is the shape that carries them, on the same dimensions: ray lengths (a unit hemisphere if
-    left out), or the landmarks from which arrows start. Values on the vertices of a surface take
+    left out), or the landmarks from which arrows start, `magnify` times as long.
+    Values on the vertices of a surface take
     `mesh=(vertices, faces)` instead. `kind` is as in `variation`.
     """
     values, shape = _loaded(values, xr.ones_like(_labelled(values)) if on is None else on)
@@ -75,7 +79,7 @@ def difference(
             raise canvas.CannotDraw(
                 "Arrows need landmarks to start from; pass the mean shape as on=."
             )
-        steps = {label: _as_points(values.values)}
+        steps = {canvas.magnified(label, magnify): magnify * _as_points(values.values)}
         return points.draw_displacements(ax, _as_points(shape.values), steps)
     if kind == "image":
         return _draw_images(canvas.axes(ax), [values.values], [""], about_zero=True, label=label)
@@ -108,9 +112,22 @@ def _loaded(first: Any, second: Any) -> tuple[xr.DataArray, xr.DataArray]:
             second = second.transpose(*first.dims).sel(first.indexes)
         else:
             second = np.asarray(second)
-        return evaluate(first, first.copy(data=getattr(second, "variable", second)))
+        second = first.copy(data=getattr(second, "variable", second))
     except (KeyError, ValueError) as error:
         raise InputError(f"The two arrays to draw have different features: {error}") from error
+    first, second = evaluate(first, second)
+    return _on_grid(first), _on_grid(second)
+
+
+def _on_grid(values: xr.DataArray) -> xr.DataArray:
+    """Put voxels that were ingested through a mask, with coordinates i, j and k, in their box."""
+    if values.dims != ("voxel",) or not all(name in values.coords for name in "ijk"):
+        return values
+    places = np.array([values[name].values for name in "ijk"], int)
+    places -= places.min(axis=1, keepdims=True)
+    volume = np.full(places.max(axis=1) + 1, np.nan)
+    volume[tuple(places)] = values.values
+    return xr.DataArray(volume, dims=list("ijk"))
 
 
 def _checked_kind(values: xr.DataArray, kind: str | None) -> str:
@@ -138,11 +155,14 @@ def _as_points(values: np.ndarray) -> np.ndarray:
 
 
 def _draw_curve(ax: Axes, values: xr.DataArray, **style: Any) -> None:
-    along = values[values.dims[0]] if values.ndim == 1 else None
-    if along is not None and along.dtype.kind in "iufM":
-        ax.plot(along.values, values.values, linewidth=1.2, **style)
-    else:
-        ax.plot(values.values.ravel(), linewidth=1.2, **style)
+    heights = values.values.ravel()
+    along = values[values.dims[0]].values if values.ndim == 1 else np.arange(values.size)
+    if along.dtype.kind not in "iufM":
+        names, along = along, np.arange(values.size)
+        if len(names) <= MOST_TICK_LABELS:
+            ax.set_xticks(along, list(map(canvas.verbatim, names)), rotation=45, ha="right")
+    kept = canvas.extremes(heights)
+    ax.plot(along[kept], heights[kept], linewidth=1.2, **style)
     ax.set_xlabel(canvas.verbatim(", ".join(map(str, values.dims))))
 
 
@@ -184,10 +204,10 @@ def _surface_variation(ax: Axes, mode: xr.DataArray, change: np.ndarray, titles:
     rays, directions, faces = _ray_mesh(mode, np.where(mode > 0, mode + change, np.nan))
     lengths, change = mode.values[rays], change[rays]
     percent = 100 * change / lengths
-    scale = canvas.colour_scale(percent)
+    scale = canvas.colour_scale(percent, quantile=SATURATION)
     shapes = [(lengths + sign * change)[:, None] * directions for sign in (-1, 0, 1)]
     colours = [scale.to_rgba(sign * percent) for sign in (-1, 0, 1)]
-    canvas.colour_bar(ax, scale, "Change in radius (%)")
+    canvas.colour_bar(ax, scale, "Change in radius (%)", extend="both")
     return surfaces.draw_views(ax, shapes, colours, faces, titles)
 
 
@@ -196,6 +216,6 @@ def _paint(
 ) -> Axes:
     if vertices.shape != (*values.shape, 3):
         raise InputError(f"A mesh of shape {vertices.shape} cannot carry {values.shape} values.")
-    ax, scale = canvas.axes(ax, (4.5, 6)), canvas.colour_scale(values)
-    canvas.colour_bar(ax, scale, label)
+    ax, scale = canvas.axes(ax, (4.5, 6)), canvas.colour_scale(values, quantile=SATURATION)
+    canvas.colour_bar(ax, scale, label, extend="both")
     return surfaces.draw_views(ax, [vertices], [scale.to_rgba(np.nan_to_num(values))], faces)

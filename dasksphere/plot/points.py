@@ -27,7 +27,9 @@ def landmarks(
     configurations = np.asarray(data)
     flat = _Projection(ax, configurations)
     entries = {
-        name: flat.scatter(configurations[rows], alpha=0.7, linewidths=0, **style | {"s": 10})
+        name: flat.scatter(
+            configurations[rows], alpha=0.7, linewidths=0, **style | {"s": style["s"] / 2}
+        )
         for name, rows, style in canvas.styled_groups(groups, data)
     }
     entries = {} if groups is None else entries
@@ -52,10 +54,9 @@ def residuals(
     fitted, target = np.broadcast_arrays(fitted, target)
     tips = fitted + magnify * (target - fitted)
     flat = _Projection(ax, np.stack([fitted, tips]))
-    times = "" if magnify == 1 else f" \N{MULTIPLICATION SIGN} {magnify:g}"
     entries = {
         "fitted": flat.scatter(fitted, s=12, color=canvas.CENTRE),
-        f"residual{times}": flat.arrows(fitted, tips, canvas.ABOVE),
+        canvas.magnified("residual", magnify): flat.arrows(fitted, tips, canvas.ABOVE),
     }
     if names is not None and fitted.ndim == 2 and len(names) <= MOST_NAMED_LANDMARKS:
         for name, point in zip(list(names) * flat.n_views, flat(fitted), strict=True):
@@ -91,12 +92,14 @@ class _Projection:
         if self.n_views == 1:
             return
         low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
-        pitch = 1.25 * (high - low)[:2].max()
+        pitch = 1.35 * (high - low)[:2].max()
         for view, (across, up) in enumerate(self.planes):
             self.shifts[view] = [view * pitch, 0] - (low + high)[[across, up]] / 2
             corner = (view * pitch, -0.58 * (high - low)[1:].max())
             self.ax.text(*corner, f"{'xyz'[across]}, {'xyz'[up]}", ha="center", va="top")
             self.ax.update_datalim([corner])
+            if view:
+                self.ax.axvline((view - 0.5) * pitch, color="0.85", linewidth=0.8)
 
     def __call__(self, points: ArrayLike) -> np.ndarray:
         points = np.reshape(points, (-1, np.shape(points)[-1]))

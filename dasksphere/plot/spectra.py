@@ -28,7 +28,9 @@ def scree(pcs: Decomposition, intervals: Any, ax: Axes | None) -> Axes:
     share_of_one = shares.values[first] / (values.values[first] or 1)
     return charts.scree(
         shares[first:],
-        intervals=None if intervals is False else share_of_one * np.asarray(intervals)[first:],
+        intervals=None
+        if intervals is False
+        else np.minimum(share_of_one * np.asarray(intervals)[first:], 1),
         first=first,
         label="Share of variance" + ("" if pcs.center else " about the mode"),
         interval_label=name,

@@ -140,3 +140,28 @@ def test_a_cone_is_outlined_at_its_angle(angle):
 def test_what_cannot_be_drawn_is_explained(draw, cause):
     with pytest.raises(InputError, match=cause):
         draw()
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_spikes():
+    values = rng.normal(size=1_000_003)
+    values[[123_456, -1]] = 9, -9
+    points = plot.difference(values).lines[-1].get_xydata().tolist()
+    assert len(points) < 20_000
+    assert [123_456, 9] in points
+    assert [1_000_002, -9] in points
+
+
+def test_a_huge_sample_is_thinned_and_an_age_is_cut_at_its_quartiles():
+    points = rng.normal(size=(400_000, 2))
+    quarters = [each.get_offsets() for each in plot.scores(points, groups=points[:, 0]).collections]
+    assert [len(quarter) for quarter in quarters] == pytest.approx([50_000] * 4, rel=0.02)
+    assert quarters[1][:, 0].max() == pytest.approx(0, abs=0.01)
+
+
+def test_masked_voxels_go_back_to_their_places():
+    volume = rng.normal(size=(3, 5, 7))
+    volume[1, 2, 2] = np.nan
+    places = np.nonzero(np.isfinite(volume))
+    coords = {name: ("voxel", 10 + place) for name, place in zip("ijk", places, strict=True)}
+    first = plot.difference(xr.DataArray(volume[places], coords, "voxel")).images[0]
+    np.testing.assert_allclose(first.get_array().filled(np.nan), np.rot90(volume[1]))
