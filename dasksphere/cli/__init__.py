@@ -15,7 +15,7 @@ from dasksphere.errors import ConvergenceError, InputError
 
 EXIT_CODES = {InputError: 1, UsageError: 2, ConvergenceError: 3, KeyboardInterrupt: 130}
 OTHER_FAILURE = 4
-_KEYWORD = re.compile(r"(?<= )(\w+)=(?!False)(True|(?=[.,]))?")
+_KEYWORD = re.compile(r"(?<= )(\w+)=(True|False|(?=[.,]))?")
 
 
 class Outcome(NamedTuple):
@@ -34,11 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, args)
             outcome = _run(args)
+        print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text, flush=True)
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in argv:
             raise
         return _report_failure(error, args, as_json="--json" in argv)
-    print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text)
     return 0
 
 
@@ -76,7 +76,8 @@ def _one_line(message: object, args: Namespace) -> str:
     """The library's remedies name keywords, such as overwrite=True; here they are options."""
 
     def as_option(match: re.Match[str]) -> str:
-        option = f"--{match[1].replace('_', '-')}{' ' if match[2] is None else ''}"
+        name, flag = match[1].replace("_", "-"), match[2]
+        option = f"--no-{name}" if flag == "False" else f"--{name}{' ' if flag is None else ''}"
         return option if match[1] in args else match[0]
 
     return " ".join(_KEYWORD.sub(as_option, str(message)).split())

@@ -1,5 +1,6 @@
 """`dasksphere demo`: Dryden's section 5 from end to end, on a synthetic cohort."""
 
+import shutil
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -51,9 +52,12 @@ def _claim(folder: Path) -> None:
         raise StoreError(f"{taken[0]} is not the demo's own. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
+    for draft in folder.glob("cortex.zarr.dasksphere-draft-*"):  # of a run that was interrupted
+        shutil.rmtree(draft)
 
 
 def _write(radii: xr.DataArray, path: Path) -> None:
+    radii = radii.assign_coords(radii.coords.to_dataset().compute().coords)  # too quick to count
     with progress("Writing"), draft_of(Location.of(path)) as draft, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         radii.to_zarr(draft.path)

@@ -9,7 +9,7 @@ from dasksphere.cli.parser import UsageError
 from dasksphere.engine.resources import active_client
 
 _OWN = "covariates id_column ids mask variable stacked origin rays crossing miss"
-_TABLES = "features delimiter decimal sheet encoding"
+_TABLES = "features delimiter decimal header sheet encoding"
 _LANDMARKS = "scale curves missing dimensions"
 
 
@@ -20,8 +20,6 @@ def run(args: Namespace) -> Outcome:
     tables = _given(args, _TABLES)
     if args.covariate_columns:
         tables["covariates"] = args.covariate_columns
-    if args.header:
-        tables["header"] = args.header == "yes"
     landmarks = _given(args, _LANDMARKS)
     client = active_client()
     cohort = dsp.ingest(

@@ -1,6 +1,6 @@
 """The commands, their arguments and their help."""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
 from typing import Any, NoReturn
 
 EXIT_HELP = """exit codes:
@@ -167,7 +167,7 @@ def _add_ingest(command: ArgumentParser) -> None:
     add = command.add_argument_group("images and arrays").add_argument
     add("--mask", metavar="FILE", help="keep the features where this is not zero")
     add("--variable", metavar="NAME", help="the array to take from npz and netCDF files")
-    add("--stacked", action="store_true", default=None, help="each file holds many samples")
+    add("--stacked", action=BooleanOptionalAction, help="each file holds many samples")
     add = command.add_argument_group("meshes").add_argument
     add("--origin", nargs=3, type=float, metavar=("X", "Y", "Z"), help="measure rays from here")
     add("--rays", type=int, metavar="P", help="how many rays (default: 62501)")
@@ -178,7 +178,7 @@ def _add_ingest(command: ArgumentParser) -> None:
     add("--covariate-columns", nargs="+", metavar="COLUMN", help="numbers that are not features")
     add("--delimiter", metavar="CHAR", help="between cells, where the file is ambiguous")
     add("--decimal", metavar="CHAR", help="the decimal mark, where the file is ambiguous")
-    add("--header", choices=("yes", "no"), help="whether the first row names the columns")
+    add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
     add("--sheet", metavar="NAME", help="the worksheet")
     add("--encoding", metavar="NAME", help="of text that is not UTF-8")
     add = command.add_argument_group("landmarks").add_argument

@@ -1,5 +1,1 @@
-"""One self-contained HTML page for a result."""
-
-from dasksphere.report.page import write_report
-
-__all__ = ["write_report"]
+"""A result as tables, figures, and one self-contained HTML page."""

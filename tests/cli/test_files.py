@@ -59,3 +59,10 @@ def test_landmark_files_give_their_shape_components(run, shared_data):
     ).data
     expected = dsp.procrustes(dsp.read_landmarks(wings), reflect=True).pca(3)
     np.testing.assert_allclose(found["eigenvalues"], expected.eigenvalues, rtol=1e-6)
+
+
+def test_the_remedy_in_a_message_is_an_option_that_works(run, tmp_path):
+    triangle = "LM=3\n0 0\n3 0\n0 1\n"
+    (tmp_path / "a.tps").write_text(f"{triangle}ID=a\nSCALE=0.5\n{triangle}ID=b\n")
+    assert "pass --no-scale" in run("ingest", "a.tps", "a.zarr").err
+    assert run("ingest", "a.tps", "a.zarr", "--no-scale").code == 0
