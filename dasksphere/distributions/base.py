@@ -64,7 +64,7 @@ class Distribution(Result):
         cohort = as_new_samples(x, self.features, sample_dim)
         op = cohort.operator()
         if op.is_complex:
-            self._require_field(op)
+            self._require_field(is_complex=True)
         (a, g), offset = self.terms(), self.log_constant.data
         if measure == "surface":
             offset = offset + log_surface_area(self.width * self.p)
@@ -132,41 +132,46 @@ class Distribution(Result):
         require_choice("method", method, ("exact", "normal"))
         cohort = Cohort(x, sample_dim=sample_dim, weights=weights)
         op = cohort.operator()
-        cls._require_field(op)
+        cls._require_field(op.is_complex)
         if op.p < 2:
             raise InputError("The samples have one feature; a sphere needs at least 2.")
-        mean_loglik, count, parameters = cls._estimate(op, op.p, method, **options)
         n = op.n if op.weights is None else float(op.weights.sum())
-        loglik = n * (mean_loglik - log_surface_area(cls.width * op.p))
+        return cls._fitted(cohort.features, cls._estimate(op, op.p, method, **options), n, method)
+
+    @classmethod
+    def _fitted(cls, features: Features, estimate: Estimate, n: float, method: str) -> Self:
+        mean_loglik, count, parameters = estimate
+        criteria = defer(_criteria, mean_loglik, cls.width * features.p, n, count)
         return cls._build(
-            cohort.features,
-            **_with_labels(cohort.features, parameters),
-            loglik=loglik,
-            aic=2 * count - 2 * loglik,
-            bic=np.log(n) * count - 2 * loglik,
-            p=op.p,
+            features,
+            **_with_labels(features, parameters),
+            **{name: as_array(criteria, field=name) for name in _Criteria._fields},
+            p=features.p,
             n=n,
             n_parameters=count,
             method=method,
         )
 
     @classmethod
-    def _require_field(cls, op: Operator) -> None:
-        if op.is_complex and cls.width == 1:
+    def _require_field(cls, is_complex: bool) -> None:
+        if is_complex and cls.width == 1:
             raise InputError(
                 f"{cls.__name__} is for real data, and these are complex. Use a complex family, or "
                 "give the real and imaginary parts as features."
             )
-        if not op.is_complex and cls.width == 2:
+        if not is_complex and cls.width == 2:
             raise InputError(
                 f"{cls.__name__} is for complex data, and these are real. Use a real family or, "
                 "for planar landmarks, fit their preshape."
             )
 
 
-def require_rank(rank: Any, op: Operator, p: int, spare: int = 1) -> int:
+def sample_count(op: Operator) -> int:
+    return op.n if op.weights is None else int(np.count_nonzero(op.weights))
+
+
+def require_rank(rank: Any, n: int, p: int, spare: int = 1) -> int:
     """The number of axes, p - 1 by default, which needs `spare` samples more than that."""
-    n = int(np.count_nonzero(op.shares))
     most = min(p - 1, n - spare)
     if most < 1:
         raise InputError(f"This fit needs at least {spare + 1} samples, and there are {n}.")
@@ -194,6 +199,17 @@ def require_variation(share: float, rank: int, floor: float = LEAST_SHARE) -> No
                 else "samples are identical, or lie along one line."
             )
         )
+
+
+class _Criteria(NamedTuple):
+    loglik: float
+    aic: float
+    bic: float
+
+
+def _criteria(mean_loglik: float, dimension: int, n: float, count: int) -> _Criteria:
+    loglik = n * (mean_loglik - log_surface_area(dimension))
+    return _Criteria(loglik, 2 * count - 2 * loglik, np.log(n) * count - 2 * loglik)
 
 
 def _with_labels(features: Features, parameters: dict[str, Any]) -> dict[str, Any]:

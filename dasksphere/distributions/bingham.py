@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
+from dasksphere.decomposition import Decomposition
 from dasksphere.distributions import parameters
 from dasksphere.distributions.base import (
     LEAST_SHARE,
@@ -14,10 +15,12 @@ from dasksphere.distributions.base import (
     Terms,
     require_rank,
     require_variation,
+    sample_count,
 )
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import SINGLE_TOL, Operator
 from dasksphere.engine.spectrum import Spectrum, spectrum
+from dasksphere.errors import InputError
 from dasksphere.labels.result import Variable
 from dasksphere.numerics.concentrations import bingham_concentrations
 from dasksphere.numerics.constants import Contour
@@ -75,12 +78,39 @@ class Bingham(WithConcentrations):
         return cls._fit(x, method, weights, sample_dim, rank=rank)
 
     @classmethod
+    def from_decomposition(
+        cls, pcs: Decomposition, rank: int | None = None, *, n: float | None = None
+    ) -> Self:
+        """The exact fit on the first `rank` components of `pcs`, all by default. Nothing is read.
+
+        If the samples had weights, give their sum as `n`, which scales the log-likelihood.
+        """
+        if not isinstance(pcs, Decomposition) or pcs.center or pcs.space != "sphere":
+            raise InputError("pcs must come from decompose, on the sphere and without centring.")
+        cls._require_field(pcs.eigenvectors.dtype.kind == "c")
+        features, (size, k) = pcs.features, pcs.scores.shape
+        rank = require_rank(k if rank is None else rank, size, features.p)
+        if rank > k:
+            raise InputError(f"rank must be at most the {k} components of pcs, not {rank}.")
+        if n is not None and not n > 0:
+            raise InputError(f"n must be positive, not {n!r}.")
+        values, total = pcs.eigenvalues.data[:rank], pcs.total_variance.data
+        shares = defer(_leading_shares, values, total - values[0], SINGLE_TOL)
+        axes = features.flatten(pcs.eigenvectors[:rank])
+        estimate = cls._on_axes(axes, shares, features.p, "exact")
+        return cls._fitted(features, estimate, size if n is None else float(n), "exact")
+
+    @classmethod
     def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        rank = require_rank(options["rank"], op, p)
+        rank = require_rank(options["rank"], sample_count(op), p)
         found = spectrum(op, rank, scores=False)
-        solution = defer(_solve, leading_shares(op, found), p, cls.width, method)
-        fields = {"axes": found.vectors, "concentrations": as_array(solution, (rank,), field="a")}
-        count = quadratic_parameters(p, rank, cls.width)
+        return cls._on_axes(found.vectors, leading_shares(op, found), p, method)
+
+    @classmethod
+    def _on_axes(cls, axes: Array, shares: Any, p: int, method: str) -> Estimate:
+        solution = defer(_solve, shares, p, cls.width, method)
+        fields = {"axes": axes, "concentrations": as_array(solution, (len(axes),), field="a")}
+        count = quadratic_parameters(p, len(axes), cls.width)
         return Estimate(as_array(solution, field="loglik"), count, fields)
 
     def terms(self) -> Terms:

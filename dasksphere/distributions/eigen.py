@@ -23,7 +23,6 @@ from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import eigen_bootstrap as errors
 from dasksphere.numerics import gram
-from dasksphere.numerics.sphere import sphere_distance
 
 _LEAST_SAMPLES = 8
 _RESAMPLE = "resample"
@@ -164,13 +163,13 @@ def _resample(
             f"The samples vary along too few directions to give errors for {k} components."
         )
     width, leading = 1 + np.iscomplexobj(scores), scores[:, :k]
-    weights = errors.resample_weights(len(scores), n, count, entropy)
-    pivots, vectors = np.empty((count, k)), np.empty((count, k, values.size), scores.dtype)
-    for index, each in enumerate(weights):
-        pivots[index] = errors.eigenvalue_pivots(leading, each, n, unit)
-        vectors[index] = errors.resampled_eigenvectors(values, scores, each, k)
-    angles = sphere_distance(vectors, np.eye(k, values.size))
-    deviations = (vectors - np.eye(k, values.size)).swapaxes(0, 1) / np.sqrt(count)
+    pivots, angles, deviations = np.empty((count, k)), np.empty((count, k)), []
+    for index, weights in enumerate(errors.resample_weights(len(scores), n, count, entropy)):
+        pivots[index] = errors.eigenvalue_pivots(leading, weights, n, unit)
+        moves = errors.resampled_eigenvectors(values, scores, weights, k) - np.eye(k, values.size)
+        angles[index] = 2 * np.arcsin(np.linalg.norm(moves, axis=1) / 2)
+        if maps:
+            deviations.append(moves / np.sqrt(count))
     variances = errors.anderson_variances(values, k) / n
     return _Resampled(
         *errors.corrected_eigenvalues(values, scores, n, k, width),
@@ -181,7 +180,7 @@ def _resample(
         pivots=pivots,
         angles=angles,
         variances=variances,
-        roots=np.linalg.qr(deviations, mode="r") if maps else None,
+        roots=np.linalg.qr(np.stack(deviations, axis=1), mode="r") if maps else None,
     )
 
 

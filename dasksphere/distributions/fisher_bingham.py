@@ -14,6 +14,7 @@ from dasksphere.distributions.base import (
     Terms,
     require_rank,
     require_variation,
+    sample_count,
 )
 from dasksphere.distributions.bingham import WithConcentrations, quadratic_parameters
 from dasksphere.engine import planner
@@ -23,7 +24,9 @@ from dasksphere.engine.operator import SINGLE_TOL, Operator
 from dasksphere.errors import InputError
 from dasksphere.labels.result import Variable
 from dasksphere.numerics import fisher_bingham as likelihood
+from dasksphere.numerics.bases import orthonormal_rows
 from dasksphere.numerics.spectra import reference_vector
+from dasksphere.numerics.sphere import unit
 
 MOST_AXES = 200
 
@@ -76,7 +79,7 @@ class FisherBingham(WithConcentrations):
 
     @classmethod
     def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        rank = require_rank(options["rank"], op, p, spare=2)
+        rank = require_rank(options["rank"], sample_count(op), p, spare=2)
         if rank > MOST_AXES:
             raise InputError(
                 f"A Fisher-Bingham fit takes a rank of at most {MOST_AXES}, not {rank}."
@@ -96,8 +99,8 @@ class FisherBingham(WithConcentrations):
         return Estimate(as_array(found, field="loglik"), count, fields)
 
     def terms(self) -> Terms:
-        shape = (min(self.rank + 1, self.p),)
-        return Terms(*(as_array(self._framed(), shape, field=name) for name in Terms._fields))
+        framed, shape = self._framed(), (min(self.rank + 1, self.p),)
+        return Terms(*(as_array(framed, shape, field=name) for name in Terms._fields))
 
     def frame(self) -> Array:
         return as_array(self._framed(), (min(self.rank + 1, self.p), self.p), field="frame")
@@ -224,7 +227,7 @@ def _solve_kent(moments: _Moments, method: str) -> _Solution:
 
 
 def _oriented(vectors: np.ndarray) -> np.ndarray:
-    """Of unit length, and all but the last with the sign that `decompose` gives its components."""
-    signs = np.copysign(1, vectors @ reference_vector(np.arange(vectors.shape[1])))
-    signs[-1] = 1
-    return vectors * (signs / np.linalg.norm(vectors, axis=1))[:, None]
+    """Orthonormal axes with the signs that `decompose` would give them, then a unit direction."""
+    axes = orthonormal_rows(vectors[:-1])
+    axes *= np.copysign(1, axes @ reference_vector(np.arange(axes.shape[1])))[:, None]
+    return np.vstack([axes, unit(vectors[-1])])

@@ -14,6 +14,7 @@ from dasksphere.distributions.base import (
     Terms,
     require_rank,
     require_variation,
+    sample_count,
 )
 from dasksphere.distributions.bingham import leading_shares, solve_groups
 from dasksphere.engine.lazy import Array, as_array, defer
@@ -58,8 +59,8 @@ class _Watson(Distribution):
 
     @classmethod
     def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        rank, kind = require_rank(options["rank"], op, p), options["kind"]
-        has_girdle = np.count_nonzero(op.shares) >= p
+        rank, kind = require_rank(options["rank"], sample_count(op), p), options["kind"]
+        has_girdle = sample_count(op) >= p
         if kind == "girdle" and not has_girdle:
             raise InputError(
                 f"A girdle fit does not exist with fewer samples than the {p} features."

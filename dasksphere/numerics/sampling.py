@@ -8,41 +8,62 @@ uniformly, so a draw costs little more than p normal variables.
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from dasksphere.errors import InputError
 from dasksphere.numerics.constants import axes_contour, saddle_distances
+from dasksphere.numerics.sphere import tangent_basis
 
 _BATCH_VALUES = 2**16
 _LEAST_ACCEPTANCE = 1e-6
 # A tile is the unit of randomness: changing its size changes every seeded draw.
 _TILE_BYTES = 2**23
+_LEAST_TILE_ROWS = 4  # so that the axes are not read anew for each long row
+
+
+class _Envelope:
+    """A bound on the density of the axis through x, in the eigenbasis `rotation`.
+
+    Up to sign, the linear term weighs x by cosh(t), with t = g.x. Its logarithm is concave in t^2,
+    so its tangent at t = `contact` gives a Bingham density, which the proposal bounds in turn.
+    """
+
+    def __init__(self, p: int, a: np.ndarray, g: np.ndarray, contact: float) -> None:
+        self._contact, self._slope = contact, np.tanh(contact) / (2 * contact) if contact else 0.5
+        self.rotation, self.g, m = np.eye(0), g, np.ones(a.size)
+        if g.any():
+            a, self.rotation = np.linalg.eigh(np.diag(a) + self._slope * np.outer(g, g))
+            self.g = g @ self.rotation
+        if a.size < p:
+            a, m = np.append(a, 0.0), np.append(m, p - a.size)
+        self.d = saddle_distances(a, m)  # half the precisions of the proposal's normal variables
+        log_bingham = a.max() + self.d.min() - p / 2 - m @ np.log(2 * self.d / p) / 2
+        self.log_mass = log_bingham + self.tangent(0.0)
+
+    def tangent(self, t: np.ndarray | float) -> np.ndarray:
+        return _log_cosh(self._contact) + self._slope * (t - self._contact) * (t + self._contact)
+
+
+def _tightest_envelope(p: int, a: np.ndarray, g: np.ndarray) -> _Envelope:
+    """Its mass is least when it touches at its own root mean square of t."""
+
+    def excess(contact: float) -> float:
+        envelope = _Envelope(p, a, g, contact)
+        return np.sqrt((envelope.g**2 / (2 * envelope.d[: g.size])).sum()) - contact
+
+    size = np.linalg.norm(g)
+    return _Envelope(p, a, g, brentq(excess, 0, 2 * size, disp=False) if size else 0.0)
 
 
 class CoordinateSampler:
-    """Draws the first k of `p` real coordinates, which carry the terms `a` and `g` (k,).
-
-    Up to sign, the linear term weighs x by cosh(g.x), whose logarithm is concave in (g.x)^2. Its
-    tangent there bounds the density by a Bingham density, which the proposal bounds in turn.
-    """
+    """Draws the first k of `p` real coordinates, which carry the terms `a` and `g` (k,)."""
 
     def __init__(self, p: int, a: np.ndarray, g: np.ndarray) -> None:
-        k, target = a.size, axes_contour(p, a, g)
-        self._p, self._rest, self._g = p, p - k, g
-        self._tangent_at, self._slope = 0.0, 0.0
-        self._rotation = None
-        if g.any():
-            mean, covariance = target.means[:k], target.mean_covariance[:k, :k]
-            self._tangent_at = max(np.sqrt((g @ mean) ** 2 + g @ covariance @ g), 1e-8)
-            self._slope = np.tanh(self._tangent_at) / (2 * self._tangent_at)
-            a, self._rotation = np.linalg.eigh(np.diag(a) + self._slope * np.outer(g, g))
-            self._g = g @ self._rotation
-        m = np.ones(k)
-        if self._rest:
-            a, m = np.append(a, 0.0), np.append(m, self._rest)
-        self._d = saddle_distances(a, m)
-        log_bound = a.max() + self._d.min() - p / 2 - m @ np.log(2 * self._d / p) / 2
-        self.acceptance = float(np.exp(target.log_constant - log_bound - self._tangent(0.0)))
+        self._p, self._k, self._rest, self._linear = p, a.size, p - a.size, bool(g.any())
+        self._envelope = envelope = _tightest_envelope(p, a, g)
+        log_constant = axes_contour(p, a, g).log_constant
+        self.acceptance = float(np.exp(log_constant - envelope.log_mass))
         if not self.acceptance > _LEAST_ACCEPTANCE:
             raise InputError(
                 f"Sampling this model would accept {self.acceptance:.0e} of the proposals, below "
@@ -51,39 +72,37 @@ class CoordinateSampler:
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates (n, k), and the length (n,) of the other p - k."""
-        batches, missing = [np.empty((self._d.size, 0))], n
+        batches, missing = [np.empty((self._envelope.d.size, 0))], n
         while missing > 0:
             wanted = int((missing + 2 * np.sqrt(missing)) / self.acceptance) + 1
-            batches.append(self._accepted(min(wanted, _BATCH_VALUES // self._d.size + 1), rng))
+            batches.append(
+                self._accepted(min(wanted, _BATCH_VALUES // self._envelope.d.size + 1), rng)
+            )
             missing -= batches[-1].shape[1]
         x = np.concatenate(batches, axis=1)[:, :n]
-        head = x[: self._g.size].T
-        if self._rotation is not None:
-            kept = rng.random(n) < expit(2 * head @ self._g)
-            head = np.where(kept, 1.0, -1.0)[:, None] * head @ self._rotation.T
+        head = x[: self._k].T
+        if self._linear:
+            kept = rng.random(n) < expit(2 * head @ self._envelope.g)
+            head = np.where(kept, 1.0, -1.0)[:, None] * head @ self._envelope.rotation.T
         return head, x[-1] if self._rest else np.zeros(n)
 
     def _accepted(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Those of `count` proposals that are accepted, as unit columns."""
-        k = self._g.size
-        z = np.empty((self._d.size, count))
+        k = self._k
+        z = np.empty((self._envelope.d.size, count))
         rng.standard_normal(out=z[:k])
         if self._rest:
             z[k] = np.sqrt(rng.chisquare(self._rest, count))
-        squares, scale = z * z, self._d**-0.5
+        squares, scale = z * z, self._envelope.d**-0.5
         lengths = np.sqrt(scale**2 @ squares)
         # At v = 1 the ratio of the Bingham density to the proposal's is greatest.
         v = squares.sum(axis=0) / (lengths**2 * (self._p / 2))
         log_ratio = self._p / 2 * (1 - v + np.log(v))
-        if self._rotation is not None:
-            t = (self._g * scale[:k]) @ z[:k] / lengths
-            log_ratio += _log_cosh(t) - self._tangent(t)
+        if self._linear:
+            t = (self._envelope.g * scale[:k]) @ z[:k] / lengths
+            log_ratio += _log_cosh(t) - self._envelope.tangent(t)
         accepted = np.flatnonzero(rng.standard_exponential(count) > -log_ratio)
         return z[:, accepted] * scale[:, None] / lengths[accepted]
-
-    def _tangent(self, t: np.ndarray | float) -> np.ndarray:
-        at = self._tangent_at
-        return _log_cosh(at) + self._slope * (t - at) * (t + at)
 
 
 def _log_cosh(t: np.ndarray | float) -> np.ndarray:
@@ -99,6 +118,7 @@ class SphereSampler:
     def __init__(self, frame: np.ndarray, a: np.ndarray, g: np.ndarray) -> None:
         width, used = 2 if np.iscomplexobj(frame) else 1, (a != 0) | (g != 0)
         self._frame = frame if used.all() else frame[used]
+        self._fisher_kappa = g.sum() if self._frame.shape == (1, 3) and not a.any() else 0.0
         self._coordinates = CoordinateSampler(
             width * frame.shape[1], np.repeat(a[used], width), np.repeat(g[used], width)
         )
@@ -111,24 +131,42 @@ class SphereSampler:
             rng.standard_normal(out=real)
             real /= np.sqrt(np.vecdot(real, real))[:, None]
             return
+        if self._fisher_kappa > 0:
+            basis = np.vstack([frame, tangent_basis(frame[0])])
+            np.matmul(_fisher_coordinates(self._fisher_kappa, len(out), rng).T, basis, out=out)
+            return
         head, rest_length = self._coordinates.draw(len(out), rng)
         head = np.ascontiguousarray(head).view(frame.dtype)
         if k == p:
             np.matmul(head, frame, out=out)
             return
         rng.standard_normal(out=real)
-        dual = frame.conj().T
         if p < k + 32 or p < 2 * k:  # little of the noise is off the frame: Pythagoras would cancel
-            out -= out @ dual @ frame
-        along = out @ dual
+            out -= self._along(out) @ frame
+        along = self._along(out)
         scale = rest_length / np.sqrt(np.vecdot(real, real) - np.vecdot(along, along).real)
         real *= scale[:, None]
         out += np.dot(head - scale[:, None] * along, frame)
 
+    def _along(self, rows: np.ndarray) -> np.ndarray:
+        """The conjugate is taken of the rows, which at large p are fewer than the axes."""
+        return (rows.conj() @ self._frame.T).conj()
+
+
+def _fisher_coordinates(kappa: float, n: int, rng: np.random.Generator) -> np.ndarray:
+    """(3, n): in three dimensions the depth below the mode is exponential, and is inverted."""
+    depth = np.minimum(np.log1p(rng.random(n) * np.expm1(-2 * kappa)) / -kappa, 2)
+    x = np.empty((3, n))
+    np.subtract(1, depth, out=x[0])
+    rng.standard_normal(out=x[1:])
+    x[1:] *= np.sqrt(depth * (2 - depth) / (x[1] ** 2 + x[2] ** 2))
+    return x
+
 
 def tile_rows(p: int, dtype: np.dtype) -> int:
     """The number of rows that share one random stream."""
-    return max(1, _TILE_BYTES // (p * dtype.itemsize))
+    row_bytes = p * dtype.itemsize
+    return max(1, _TILE_BYTES // row_bytes, min(_LEAST_TILE_ROWS, 4 * _TILE_BYTES // row_bytes))
 
 
 def draw_rows(

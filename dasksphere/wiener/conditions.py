@@ -9,8 +9,7 @@ from dasksphere.errors import InputError
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.result import Result, Variable
 from dasksphere.wiener.measures import GaussianMeasure, limit
-
-_TIMES = np.linspace(0, 1, 101)
+from dasksphere.wiener.paths import cumulated, interpolated, require_times
 
 
 class Conditions(Result):
@@ -18,7 +17,7 @@ class Conditions(Result):
 
     trace_excess = Variable("The sum of lambda, less p: bounded under (4)")
     square_excess = Variable("The sum of lambda squared, less p: bounded under (5)")
-    converges = Variable("(3): the extreme eigenvalues and the covariance function have settled")
+    converges = Variable("(3): the eigenvalues and eigenfunctions have settled")
     trace_bounded = Variable("(4): the trace's excess has stopped growing")
     squares_bounded = Variable("(5): the squares' excess has stopped growing")
     hold = Variable("All three")
@@ -39,11 +38,8 @@ def check_conditions(
         raise InputError("Give the model at two or more p, the largest at least twice the next.")
     eigenvalues = [each.eigenvalues.values for each in measures]
     trace, squares = (np.array([(v**power - 1).sum() for v in eigenvalues]) for power in (1, 2))
-    extremes = [np.log([v.min(initial=1), v.max(initial=1)]) for v in eigenvalues[-2:]]
-    before, last = (each.covariance(_TIMES).values for each in measures[-2:])
     verdicts = {
-        "converges": np.abs(extremes[1] - extremes[0]).max() <= tol
-        and np.abs(last - before).max() <= tol * np.abs(last).max(),
+        "converges": _kernel_change(*measures[-2:]) <= tol,
         "trace_bounded": _stopped_growing(trace, tol),
         "squares_bounded": _stopped_growing(squares, tol),
     }
@@ -59,3 +55,11 @@ def check_conditions(
 def _stopped_growing(excess: np.ndarray, tol: float) -> bool:
     before, last = np.abs(excess[-2:])
     return bool(last - before <= tol * max(before, 1))
+
+
+def _kernel_change(coarse: GaussianMeasure, fine: GaussianMeasure) -> float:
+    """The relative L2 distance between their kernels K = I - Sigma, of equation (6)."""
+    on_steps = np.diff(interpolated(cumulated(fine.axes.values), require_times(None, coarse.p)))
+    overlaps = np.abs(coarse.axes.values.conj() @ on_steps.T) ** 2 * coarse.p / fine.p
+    a, b = 1 - coarse.eigenvalues.values, 1 - fine.eigenvalues.values
+    return np.sqrt(max(a @ a + b @ b - 2 * a @ overlaps @ b, 0) / max(b @ b, 1))

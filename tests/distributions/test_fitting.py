@@ -33,7 +33,7 @@ def test_fits_recover_the_parameters_of_their_own_samples(name, strength):
         truth = dsp.FisherBingham(np.ones(4) / 2, 4 * strength**0.3, np.eye(2, 4), [6, 3])
     else:
         truth = model_of(name, 3 if name == "kent" else 6, strength)
-    x = truth.sample(20_000, seed=0)
+    x = truth.sample(80_000, seed=0)
     model = refit(truth, x)
 
     assert float(model.loglik) == pytest.approx(float(model.logpdf(x).sum()), rel=1e-9)
@@ -98,6 +98,14 @@ def test_a_bingham_fit_adds_no_read_and_few_tasks_to_the_decomposition(shape):
     pcs, model = dask.compute(pcs, model)
     assert data.passes == dsp.plan(data.array, 3).passes
     np.testing.assert_array_equal(model.axes, pcs.eigenvectors)
+
+
+@pytest.mark.parametrize("family", [dsp.Bingham, dsp.ComplexBingham])
+@pytest.mark.parametrize("route", ["gram", "scatter", "krylov"])
+def test_a_fit_from_a_finished_decomposition(family, route):
+    x = cohort_like(40, 30, family.dtype)
+    pcs = dsp.decompose(da.from_array(x, chunks=20), 4, method=route)
+    assert_same(family.from_decomposition(pcs, 3).compute(), family.fit(x, 3), 1e-5)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -192,3 +200,9 @@ def test_balanced_axial_data_fit_without_a_linear_term():
 def test_a_zero_sum_constraint_does_not_hide_a_mode():
     x = model_of("watson", 20, 100).sample(100, seed=0).values
     assert dsp.Watson.fit(x - x.mean(axis=1, keepdims=True), rank=2).kappa > 0
+
+
+def test_fisher_bingham_converges_with_many_nearly_tied_axes():
+    x = np.random.default_rng(0).standard_normal((1000, 60)) * np.linspace(1, 0.9, 60) + 1
+    logliks = [float(dsp.FisherBingham.fit(x, rank).loglik) for rank in (5, 15)]
+    assert dsp.VonMisesFisher.fit(x).loglik < logliks[0] < logliks[1]

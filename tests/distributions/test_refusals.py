@@ -47,6 +47,8 @@ LOW_RANK = cohort_like(10, 2) @ cohort_like(2, 30)
         (lambda: dsp.Bingham.fit(LOW_RANK.astype("f4"), rank=3), "lower rank"),
         (lambda: dsp.Bingham.fit(EQUATOR), "lower rank"),
         (lambda: dsp.Bingham.fit(TALL * 1j), "these are complex"),
+        (lambda: dsp.Bingham.from_decomposition(dsp.decompose(WIDE, 2, center=True)), "centring"),
+        (lambda: dsp.Bingham.from_decomposition(dsp.decompose(WIDE, 2), 3), "2 components"),
         (lambda: dsp.ComplexBingham.fit(TALL), "these are real"),
         (lambda: dsp.ComplexWatson.fit(TALL * 1j, rank=2), "ComplexBingham"),
         (lambda: dsp.FisherBingham.fit(WIDE, rank=4), "rank of at most 3"),

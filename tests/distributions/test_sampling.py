@@ -114,5 +114,11 @@ def test_a_huge_draw_is_lazy():
     assert np.linalg.norm(draws[-1]) == pytest.approx(1)
 
 
+def test_a_fit_on_the_brink_of_a_second_mode_can_be_sampled():
+    x = dsp.VonMisesFisher([1, 0, 0], 1000).sample(8, seed=0)
+    model = dsp.FisherBingham.fit(x)
+    assert_mean(model.sample(500, seed=0).values, x.values.mean(axis=0))
+
+
 def test_no_draws():
     assert model_of("watson", 5).sample(0).shape == (0, 5)

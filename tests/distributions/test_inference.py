@@ -1,0 +1,218 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+from scipy.signal import lfilter
+
+import dasksphere as dsp
+from dasksphere.numerics import eigen_bootstrap
+from dasksphere.numerics.constants import axes_contour
+from dasksphere.numerics.rank import tracy_widom_sf
+from tests.distributions.models import model_of, random_axes, refit
+from tests.support import Counted, cohort_like, nothing_computed
+
+
+def assert_rate(events, rate):
+    """The events' frequency is consistent with `rate`."""
+    assert stats.binomtest(int(np.sum(events)), np.size(events), rate).pvalue > 1e-3
+
+
+def samples(model, count, n):
+    return model.sample(count * n, seed=0).values.reshape(count, n, -1)
+
+
+@pytest.mark.parametrize(
+    ("model", "n"),
+    [
+        (dsp.Bingham(np.eye(2, 4), [30, 22]), 40),
+        (dsp.ComplexBingham(np.eye(2, 3), [30, 22]), 40),
+        (dsp.Bingham(np.eye(2, 500), [1e5, 1e5 - 20]), 20),
+    ],
+)
+def test_eigen_intervals_cover(model, n):
+    truth = axes_contour(model.p, *model.terms(), model.width).squares[:2]
+    values, modes = [], []
+    for x in samples(model, 80, n):
+        found = dsp.eigen_inference(x, 2, n_resamples=59)
+        lower, upper = found.eigenvalue_interval(0.8).values.T
+        values.append((lower < truth) & (truth < upper))
+        modes.append(found.confidence_region(0.8).contains(-model.axes[0]))
+    for covered in (*np.transpose(values), modes):
+        assert_rate(covered, 0.8)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_bootstrap_and_asymptotic_errors_agree_on_many_normal_samples(dtype):
+    n, scale = 20_000, np.array([3, 2, 1, 0.5])
+    x = np.random.default_rng(0).standard_normal((n, 8)).view(dtype)[:, :4] * scale
+    found = dsp.eigen_inference(
+        x @ random_axes(4, 4, dtype), 2, space="euclidean", n_resamples=299, maps=True
+    )
+    for name in ("eigenvalue_se", "angle_se", "eigenvector_se"):
+        np.testing.assert_allclose(getattr(found, name), getattr(found, f"{name}_asymptotic"), 0.15)
+    cones = [found.confidence_region(method=method) for method in ("calibrated", "asymptotic")]
+    assert float(cones[0].angle) == pytest.approx(float(cones[1].angle), rel=0.15)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_resampled_eigenvectors_of_a_large_matrix_match_a_dense_solver(dtype):
+    left, singular, _ = np.linalg.svd(cohort_like(120, 200, dtype), full_matrices=False)
+    scores, weights = left * singular, next(eigen_bootstrap.resample_weights(120, 120, 1, 0))
+    found = eigen_bootstrap.resampled_eigenvectors(singular**2 / 120, scores, weights, 3)
+    expected = np.linalg.svd(scores * np.sqrt(weights)[:, None]).Vh[:3]
+    assert np.abs(np.vecdot(found, expected)) == pytest.approx(np.ones(3), abs=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_bootstrap_of_wide_data_reads_nothing_more(dtype):
+    x = cohort_like(20, 300, dtype)
+    data = Counted(x, chunks=(20, 50))
+    with nothing_computed():
+        found = dsp.eigen_inference(data.array, 3, n_resamples=99)
+        lazy = found, found.eigenvalue_interval(), found.confidence_region()
+    _, found, interval, _, _ = dask.compute(
+        dsp.decompose(data.array, 3), *lazy, dsp.choose_rank(data.array)
+    )
+    assert data.passes == dsp.plan(data.array, 3).passes
+    eager = dsp.eigen_inference(x, 3, n_resamples=99)
+    xr.testing.assert_allclose(found.to_dataset(), eager.to_dataset())
+    xr.testing.assert_allclose(interval, eager.eigenvalue_interval())
+
+
+@pytest.mark.parametrize("shape", [(20, 60), (60, 20)])
+def test_error_maps_match_a_plain_bootstrap(shape):
+    x = cohort_like(*shape)
+    found = dsp.eigen_inference(da.from_array(x, chunks=15), 1, maps=True).compute()
+    x, rng = x / np.linalg.norm(x, axis=1, keepdims=True), np.random.default_rng(1)
+    modes = np.abs(np.linalg.svd(x[rng.integers(len(x), size=(999, len(x)))], False).Vh[:, 0])
+    np.testing.assert_allclose(found.eigenvector_se[0], modes.std(axis=0), rtol=0.15)
+
+
+def test_tracy_widom_matches_its_published_percentiles():
+    real = [tracy_widom_sf(s) for s in (-1.2686, 0.9793, 2.0234)]
+    assert real == pytest.approx([0.5, 0.05, 0.01], abs=1e-5)
+    assert tracy_widom_sf(-0.2325, 2) == pytest.approx(0.05, abs=1e-5)
+
+
+@pytest.mark.parametrize("family", [dsp.Watson, dsp.ComplexWatson])
+def test_tracy_widom_holds_its_level_on_white_noise(family):
+    ranks = [
+        int(dsp.choose_rank(x, 3, method="tracy-widom", alpha=0.2).rank)
+        for x in samples(family(np.eye(100)[0], 300), 150, 60)
+    ]
+    assert min(ranks) == 1
+    assert 0.05 < np.mean(np.array(ranks) > 1) < 0.25
+
+
+@pytest.mark.parametrize(("n", "p", "memory"), [(60, 400, 0.9), (300, 200, 0.6)])
+def test_resampling_finds_the_rank_where_coloured_noise_misleads_tracy_widom(n, p, memory):
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((n, 3)) * [3, 2, 1.4] @ rng.standard_normal((3, p))
+    x = signal + lfilter([1], [1, -memory], rng.standard_normal((n, p)))
+    assert dsp.choose_rank(x).rank == 3
+    assert dsp.choose_rank(x, method="tracy-widom").rank > 3
+    for method in ("resampling", "tracy-widom"):
+        assert dsp.choose_rank(signal, method=method).rank == 3
+
+
+def test_the_likelihood_ratio_is_chi_squared_in_a_regular_case():
+    tests = [
+        dsp.likelihood_ratio_test(dsp.Watson.fit(x), dsp.Bingham.fit(x), n_simulations=0)
+        for x in samples(dsp.Watson([1, 0, 0], 5), 100, 200)
+    ]
+    assert tests[0].df == 2
+    assert stats.kstest([float(test.pvalue_asymptotic) for test in tests], "uniform").pvalue > 0.01
+
+
+def test_the_simulated_pvalue_holds_its_level_where_chi_squared_fails():
+    tests = [
+        dsp.likelihood_ratio_test(
+            dsp.Bingham.fit(x, 1), dsp.Bingham.fit(x, 2), n_simulations=19, seed=seed
+        )
+        for seed, x in enumerate(samples(model_of("girdle", 300, -1), 40, 15))
+    ]
+    assert_rate([test.pvalue <= 0.2 for test in tests], 0.2)
+    assert np.mean([test.pvalue_asymptotic <= 0.2 for test in tests]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("null", "name"),
+    [
+        (dsp.Uniform, "watson"),
+        (dsp.VonMisesFisher, "kent"),
+        (dsp.VonMisesFisher, "fisher-bingham"),
+        (dsp.ComplexWatson, "complex-bingham"),
+    ],
+)
+def test_a_false_null_is_rejected_lazily(null, name):
+    truth = model_of(name, 3, 2)
+    x = truth.sample(300, seed=0, chunks=100)
+    with nothing_computed():
+        test = dsp.likelihood_ratio_test(null.fit(x), refit(truth, x), n_simulations=9)
+    assert test.compute().pvalue == 0.1
+
+
+@pytest.mark.parametrize("basis", ["fourier", "spline"])
+@pytest.mark.parametrize("count", [1, 5, 12])
+def test_bases_are_orthonormal(basis, count):
+    rows = dsp.project(cohort_like(4, 12), basis, count).basis.values
+    np.testing.assert_allclose(rows @ rows.T, np.eye(count), atol=1e-12)
+
+
+def test_bases_span_their_functions():
+    t = (np.arange(50) + 0.5) / 50
+    for basis, count, function in [("fourier", 5, np.cos(4 * np.pi * t + 1)), ("spline", 6, t**3)]:
+        coordinates = dsp.project(function[None], basis, count).coordinates
+        assert float((coordinates**2).sum()) == pytest.approx(50)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_projection_on_a_basis_of_ones_own(dtype):
+    x, basis = cohort_like(10, 30, dtype), random_axes(3, 30, dtype)
+    with nothing_computed():
+        found = dsp.project(da.from_array(x, chunks=7), 5 * basis)
+    v = np.sqrt(30) * x @ basis.conj().T / np.linalg.norm(x, axis=1, keepdims=True)
+    np.testing.assert_allclose(found.covariance, np.einsum("ij,ik->jk", v, v.conj()) / 10)
+    np.testing.assert_allclose(found.kappa * found.direction, v.mean(axis=0))
+    expected = np.linalg.eigvalsh(found.covariance)[::-1]
+    np.testing.assert_allclose(found.eigen_inference(n_resamples=19).eigenvalues, expected)
+
+
+def test_the_calibrated_direction_region_covers_on_anisotropic_data():
+    basis = random_axes(3, 200)
+    model = dsp.FisherBingham(basis[0], 100, basis[1], [85])
+    found = [dsp.project(x, basis) for x in samples(model, 200, 10)]
+    assert_rate([each.confidence_region(0.8).contains(model.mu) for each in found], 0.8)
+    textbook = [each.confidence_region(0.8, "asymptotic").contains(model.mu) for each in found]
+    assert np.mean(textbook) < 0.7
+    assert not found[0].confidence_region().contains(-model.mu)
+
+
+X = cohort_like(12, 30)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: dsp.project(X, "wavelet", 3), "basis"),
+        (lambda: dsp.project(X), "n_functions"),
+        (lambda: dsp.project(X, "fourier", 31), "at most"),
+        (lambda: dsp.project(X, np.ones((2, 30))), "independent"),
+        (lambda: dsp.project(X.reshape(12, 5, 6), "spline", 4), "your own"),
+        (lambda: dsp.project(X, "spline", 12).confidence_region(), "fewer than"),
+        (lambda: dsp.project(X, "spline", 4).kappa_interval(95), "level"),
+        (lambda: dsp.eigen_inference(X[:4], 1), "at least 8"),
+        (lambda: dsp.eigen_inference(np.ones((9, 20)), 1), "too few directions"),
+        (lambda: dsp.eigen_inference(dsp.Cohort(X, weights=range(12)), 1), "weights"),
+        (lambda: dsp.eigen_inference(X, 1, n_resamples=19).eigenvalue_interval(), "n_resamples"),
+        (lambda: dsp.choose_rank(X, 6), "at most 5"),
+        (lambda: dsp.likelihood_ratio_test(dsp.Uniform(30), dsp.Watson.fit(X)), "fit"),
+        (lambda: dsp.likelihood_ratio_test(dsp.Uniform.fit(X[1:]), dsp.Watson.fit(X)), "different"),
+        (lambda: dsp.likelihood_ratio_test(dsp.Bingham.fit(X, 2), dsp.Watson.fit(X)), "special"),
+    ],
+)
+def test_bad_input_is_explained(call, message):
+    with pytest.raises(dsp.InputError, match=message):
+        call()
