@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from dasksphere.numerics.ascent import Fit, Profile, climb, newton
 from dasksphere.numerics.constants import axes_contour
+from dasksphere.numerics.profile_likelihood import Fit, Profile, climb, newton
 from dasksphere.numerics.spectra import EPS
 
 

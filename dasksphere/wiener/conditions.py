@@ -45,6 +45,7 @@ def check_conditions(
     }
     sizes = [each.p for each in measures]
     return Conditions(
+        None,
         trace_excess=labelled(trace, ("p",), p=sizes),
         square_excess=labelled(squares, ("p",), p=sizes),
         hold=all(verdicts.values()),
