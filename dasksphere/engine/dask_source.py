@@ -6,14 +6,14 @@ behind as a dependency.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask import core
-from dask.optimization import cull
+from dask.utils import ensure_dict
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
 
@@ -86,8 +86,8 @@ class DaskSource(Data):
         return self._array
 
     def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
-        recipes, shared_graph = self._divided_graph
-        layer.borrow(shared_graph)
+        recipes = self._graph.recipes
+        layer.borrow(self._graph.shared)
         readers = []
         for regions in tasks:
             needed = {i: recipes[i] for region in regions for i, _ in self.chunks.overlaps(region)}
@@ -96,38 +96,65 @@ class DaskSource(Data):
         return readers
 
     @cached_property
-    def _divided_graph(self) -> tuple[dict[Index, _Recipe], dict[Key, Any]]:
-        keys: dict[Index, Any] = {
-            i: (self._array.name, *i) for i in np.ndindex(*self.chunks.counts)
-        }
-        graph, needs = cull(dict(self._array.__dask_graph__()), list(keys.values()))
+    def _graph(self) -> "_DividedGraph":
+        keys: dict[Index, Any] = {i: (self._array.name, *i) for i in np.ndindex(*self.chunks.counts)}
+        return _DividedGraph(ensure_dict(self._array.__dask_graph__()), keys)
+
+
+class _DividedGraph:
+    """A recipe for each chunk, and the `shared` graph that the recipes draw on."""
+
+    def __init__(self, graph: Mapping[Key, Any], keys: Mapping[Index, Key]) -> None:
+        needs = _needs_in_order(graph, keys.values())
         # A lone chunk is whole in memory anyway, and may share its tasks with other results.
         users = _private_users(graph, needs, keys) if len(keys) > 1 else {}
-        recipes = {index: _Recipe(key, {}, {key} - users.keys()) for index, key in keys.items()}
+        self.recipes = {
+            index: _Recipe(key, {}, set() if key in users else {key}) for index, key in keys.items()
+        }
         for key, indices in users.items():
+            outside = [need for need in needs[key] if need not in users]
             for index in indices:
-                recipes[index].tasks[key] = graph[key]
-                recipes[index].shared.update(need for need in needs[key] if need not in users)
-        shared = {key for recipe in recipes.values() for key in recipe.shared}
-        return recipes, cull(graph, list(shared))[0]
+                self.recipes[index].tasks[key] = graph[key]
+                self.recipes[index].shared.update(outside)
+        shared = {key for recipe in self.recipes.values() for key in recipe.shared}
+        self.shared = {key: graph[key] for key in _needs_in_order(graph, shared)}
+
+
+def _needs_in_order(graph: Mapping[Key, Any], roots: Iterable[Key]) -> dict[Key, Collection[Key]]:
+    """The dependencies of each key that `roots` need, with every key after its own."""
+    done: dict[Key, Collection[Key]] = {}
+    stack = list(roots)
+    while stack:
+        key = stack.pop()
+        needs = _needs(graph, key)
+        pending = [need for need in needs if need not in done]
+        if pending:
+            stack += [key, *pending]
+        else:
+            done[key] = needs
+    return done
+
+
+def _needs(graph: Mapping[Key, Any], key: Key) -> Collection[Key]:
+    node = graph[key]
+    needs = node.dependencies if isinstance(node, GraphNode) else core.get_dependencies(graph, key)
+    return () if key in needs else needs  # a future depends on its own key
 
 
 def _private_users(
-    graph: Mapping[Key, Any], needs: Mapping[Key, Sequence[Key]], keys: Mapping[Index, Key]
+    graph: Mapping[Key, Any], needs: Mapping[Key, Collection[Key]], keys: Mapping[Index, Key]
 ) -> dict[Key, set[Index]]:
     """The tasks to run inside readers, each with the chunks that need it."""
-    # A future depends on its own key.
-    order = core.toposort(graph, {key: set(needs[key]) - {key} for key in graph})
-    work = {key for key in order if _is_work(graph[key], key)}
-    plain: set[Key] = set()  # chains from a single read, with no reduction in them
-    for key in order:
-        inputs = work.intersection(needs[key])
-        if len(inputs) <= 1 and inputs <= plain:
-            plain.add(key)
+    most_users: dict[Key, int] = {}
+    for key, inputs in needs.items():
+        if _is_work(graph[key], key):
+            # A chain from a single read, with no reduction in it, is cheap enough to repeat.
+            earlier = [most_users[need] for need in inputs if need in most_users]
+            most_users[key] = _MOST_REPEATS if earlier in ([], [_MOST_REPEATS]) else 1
     users: dict[Key, set[Index]] = defaultdict(set, {key: {index} for index, key in keys.items()})
     private = {}
-    for key in reversed(order):
-        if key in work and 0 < len(users[key]) <= (_MOST_REPEATS if key in plain else 1):
+    for key, most in reversed(most_users.items()):
+        if 0 < len(users[key]) <= most:
             private[key] = users[key]
             for need in needs[key]:
                 users[need] |= users[key]
