@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 from dask import core
-from dask.utils import ensure_dict
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
+from dask.utils import ensure_dict
 
 from dasksphere.engine.grid import Grid, Index, Region
 from dasksphere.engine.lazy import Layer
@@ -97,7 +97,9 @@ class DaskSource(Data):
 
     @cached_property
     def _graph(self) -> "_DividedGraph":
-        keys: dict[Index, Any] = {i: (self._array.name, *i) for i in np.ndindex(*self.chunks.counts)}
+        keys: dict[Index, Any] = {
+            i: (self._array.name, *i) for i in np.ndindex(*self.chunks.counts)
+        }
         return _DividedGraph(ensure_dict(self._array.__dask_graph__()), keys)
 
 

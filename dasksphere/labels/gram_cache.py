@@ -6,7 +6,8 @@ import numpy as np
 
 from dasksphere.engine.extension import Known
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import Features, Samples, labelled
+from dasksphere.labels.axes import Samples, labelled
+from dasksphere.labels.inputs import Parts
 from dasksphere.labels.result import Result, Variable, load
 from dasksphere.numerics.sums import Summary
 
@@ -21,9 +22,12 @@ class GramCache(Result):
     sentinels = Variable("The rounded squared lengths at which they were measured")
 
     @classmethod
-    def of(cls, gram: Summary, samples: Samples, features: Features | None = None) -> Self:
+    def of(cls, parts: Parts) -> Self:
+        gram, samples = parts.gram, parts.samples
+        if gram is None:
+            raise InputError("previous is a cohort that was never cached.")
         return cls(
-            features,
+            parts.features,
             product=samples.label(gram.product, f"{samples.dim}_2"),
             probe=samples.label(gram.probe),
             rounded=samples.label(gram.rounded),
@@ -33,15 +37,11 @@ class GramCache(Result):
 
 
 def known_part(previous: Any, samples: Samples) -> Known:
-    """What a cached cohort, or the cache saved at a path, knows of `samples`.
+    """What a cache, or the one saved at a path, knows of `samples`.
 
     Samples are matched by label. Without labels, the old ones are taken to come first.
     """
-    if hasattr(previous, "samples"):
-        if previous._gram is None:
-            raise InputError("previous is a cohort that was never cached.")
-        previous = GramCache.of(previous._gram, previous.samples)
-    elif not isinstance(previous, Result):
+    if not isinstance(previous, Result):
         previous = load(previous)
     if not isinstance(previous, GramCache):
         raise InputError(f"previous is a {type(previous).__name__}, not a cached Gram matrix.")

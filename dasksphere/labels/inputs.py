@@ -13,6 +13,7 @@ from dasksphere.engine.dask_source import DaskSource, dense_values
 from dasksphere.engine.sources import ArraySource, Data
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features, Samples, coords_on
+from dasksphere.numerics.sums import Summary
 
 _SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
 
@@ -24,6 +25,17 @@ class Parts(NamedTuple):
     samples: Samples
     features: Features
     name: Hashable | None = None
+    weights: np.ndarray | None = None  # of the samples
+    gram: Summary | None = None  # if it is cached
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return (self.samples.dim, *self.features.dims)
+
+    def label(self, values: Any) -> xr.DataArray:
+        """An array of the data's shape, on the data's labels."""
+        array = xr.DataArray(values, dims=self.dims, name=self.name, attrs=self.features.attrs)
+        return array.assign_coords(self.samples.coords).assign_coords(self.features.coords)
 
 
 def find_sample_dim(dims: tuple[Hashable, ...], sample_dim: Hashable | None) -> Hashable:

@@ -260,7 +260,6 @@ def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) ->
 def _import_statistics() -> None:
     """Results register themselves on import, and the package imports its modules only on demand."""
     package = import_module("dasksphere")
-    import_module("dasksphere.labels.gram_cache")
     for name in package.__all__:
         with suppress(ImportError):
             getattr(package, name)
