@@ -17,9 +17,7 @@ def cohort():
 
 def parsed(view):
     root = ElementTree.fromstring(view._repr_html_())
-    assert {node.tag for node in root.iter()} <= set(
-        ["div", "strong", "table", "thead", "tbody", "tr", "th", "td"]
-    )
+    assert {node.tag for node in root.iter()} <= TAGS
     return " ".join(root.itertext())
 
 

@@ -12,6 +12,7 @@ from dasksphere.decomposition import Decomposition
 from dasksphere.distributions.eigen import EigenInference
 from dasksphere.labels.result import Result
 from dasksphere.location.fisher import FisherMean
+from dasksphere.location.m_estimators import MEstimate
 from dasksphere.location.registration_result import Registration
 from dasksphere.plot.canvas import CannotDraw, matplotlib
 from dasksphere.shapes.generalized import Procrustes
@@ -56,11 +57,10 @@ def _vector_plots(vectors: xr.DataArray, feature_ndim: int) -> Iterator[Plot]:
     elif vectors.ndim == feature_ndim:
         yield Plot(name, f"The {name}.", partial(plot.difference, vectors, label=name))
     else:
-        for label, vector in zip(
-            vectors.get_index(vectors.dims[0]), vectors[:MAPS_DRAWN], strict=False
-        ):
-            caption = f"The {name}: {vectors.dims[0]} {label}."
-            yield Plot(name, caption, partial(plot.difference, vector, label=name))
+        dim = vectors.dims[0]
+        for row, label in enumerate(vectors.get_index(dim)[:MAPS_DRAWN]):
+            draw = partial(plot.difference, vectors[row], label=name)
+            yield Plot(name, f"The {name}: {dim} {label}.", draw)
 
 
 @_plots.register
@@ -77,6 +77,18 @@ def _(result: Registration, groups: Any) -> Iterator[Plot]:
 @_plots.register
 def _(result: FisherMean, groups: Any) -> Iterator[Plot]:
     yield Plot("mean", "The mean direction and its 95% cone.", result.plot)
+
+
+@_plots.register
+def _(result: MEstimate, groups: Any) -> Iterator[Plot]:
+    if result.space != "sphere" or result.features.shape != (3,) or result.samples is None:
+        yield from _vector_plots(result.location, len(result.features.dims))
+        return
+
+    def draw(ax: Any) -> None:
+        result.confidence_region().plot(ax=plot.stereonet(result.samples, groups=groups, ax=ax))
+
+    yield Plot("location", "The samples, and the estimate with its 95% region.", draw)
 
 
 @_plots.register

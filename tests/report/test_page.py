@@ -82,6 +82,7 @@ RESULTS = {
     "Procrustes": (lambda: dsp.procrustes(SHAPES), 1),
     "Registration": (lambda: dsp.register(SHAPES[0], SHAPES[1]), 1),
     "FisherMean": (lambda: dsp.fisher_mean(X), 1),
+    "MEstimate": (lambda: dsp.m_estimate(X[:8]), 1),
     "Comparison": (lambda: dsp.compare(X, [0, 1] * 10, n_permutations=9), 1),
     "RankTest": (lambda: dsp.rank_test(X, [1, 1, 1], n_flips=99), 0),
 }
