@@ -69,7 +69,7 @@ class Mixture(Result):
         tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
         name, op = getattr(family, "__name__", family), cohort.operator()
         require_choice("family", name, _FAMILIES)
-        _FAMILIES[name]._require_field(op)
+        _FAMILIES[name]._require_field(op.is_complex)
         if op.p < 2:
             raise InputError("The samples have one feature; a sphere needs at least 2.")
         kind, rng = _kind(name, op.p, bool(common_kappa)), np.random.default_rng(seed)
@@ -136,7 +136,7 @@ class Mixture(Result):
         cohort, (model, kind) = as_new_samples(y, self.features, sample_dim), self._model()
         op, shape = cohort.operator(), model.kappa.shape * len(dims)
         if op.is_complex:
-            _FAMILIES[self.family]._require_field(op)
+            _FAMILIES[self.family]._require_field(op.is_complex)
         shared = (function, model.kappa, kind.offsets(model), kind.axial)
         values = by_inner_products(op, model.centers, _of_logits, *shared, shape=shape, dtype=dtype)
         return cohort.samples.label(values, *dims)
