@@ -1,4 +1,7 @@
-"""Speed of registration, medians and rank tests: python -m benchmarks.location"""
+"""Speed of registration, medians and rank tests: python -m benchmarks.location
+
+The peer for the median is the package geom-median.
+"""
 
 import tempfile
 from pathlib import Path
@@ -19,9 +22,12 @@ def milliseconds(function, repeats=3):
     return 1e3 * seconds, result
 
 
-def stored(values, folder, chunks):
+def stored(values, folder):
+    """In zarr, with the longer of the first two axes cut in four if the data are large."""
+    chunks = list(values.shape)
+    chunks[np.argmax(chunks)] //= 4 if values.size > 10**6 else 1
     path = Path(folder) / f"{'x'.join(map(str, values.shape))}.zarr"
-    zarr.create_array(path, data=values, chunks=chunks)
+    zarr.create_array(path, data=values, chunks=tuple(chunks))
     return path
 
 
@@ -31,7 +37,7 @@ def registration(folder):
     cohort = template + 0.05 * RNG.normal(size=(10_000, 50, 3))
     cohort = cohort @ Rotation.random(len(cohort), rng=RNG).as_matrix()
     cohort -= cohort.mean(axis=1, keepdims=True)  # align_vectors fits no translation
-    path = stored(cohort, folder, (2500, 50, 3))
+    path = stored(cohort, folder)
     loop, turns = milliseconds(lambda: [Rotation.align_vectors(template, x)[0] for x in cohort])
     ours = dsp.register(cohort, template).rotation
     error = np.abs(ours - Rotation.concatenate(turns).as_matrix()).max().item()
@@ -41,6 +47,7 @@ def registration(folder):
 
     jobs = {
         "L2": read(cohort, "l2", "rotation"),
+        "L2, residuals": read(cohort, "l2", "residuals"),
         "L2, asymptotic standard errors": read(cohort, "l2", "scale_se_asymptotic"),
         "L1, asymptotic standard errors": read(cohort, "l1", "scale_se_asymptotic"),
         "Huber, asymptotic standard errors": read(cohort, "huber", "scale_se_asymptotic"),
@@ -60,71 +67,48 @@ def registration(folder):
 
 
 def medians(folder):
-    rows = []
-    for n, p, chunks in [
-        (17, 3, (17, 3)),
-        (1_000_000, 3, (250_000, 3)),
-        (100_000, 100, (25_000, 100)),
-        (200, 50_000, (200, 12_500)),
-    ]:
-        x = 1 + RNG.standard_t(3, size=(n, 1)) * RNG.normal(size=(n, p)) * np.geomspace(1, 0.1, p)
-        path = stored(x, folder, chunks)
+    shapes = [(17, 3), (1_000_000, 3), (100_000, 100), (200, 50_000)]
+    header = ["Iterations", "NumPy, ms", "zarr, ms", "Gradient", "geom-median, ms", "Its gradient"]
+    print_table(["Spatial median", *header], [median_row(folder, *shape) for shape in shapes])
 
-        def median(data, tol=1e-8):
-            return dsp.m_estimate(data, loss="l1", space="euclidean", tol=tol).compute()
 
-        exact = median(x, 1e-13).location.values
-        (ours, fit), (lazy, _) = (
-            milliseconds(lambda x=x: median(x)),
-            milliseconds(lambda path=path: median(path), 2),
-        )
-        peer = peer_error = "not run"
-        if n <= 100_000:  # it loops over the samples in Python
-            time, found = milliseconds(lambda x=x: compute_geometric_median(x, ftol=1e-15), 1)
-            peer, peer_error = f"{time:.1f}", f"{np.abs(found.median - exact).max():.0e}"
-        error = np.abs(fit.location.values - exact).max()
-        rows.append(
-            [
-                f"{n:,} x {p:,}",
-                int(fit.n_iter),
-                f"{ours:.1f}",
-                f"{lazy:.0f}",
-                f"{error:.0e}",
-                peer,
-                peer_error,
-            ]
-        )
-    header = [
-        "Spatial median",
-        "Iterations",
-        "NumPy, ms",
-        "zarr, ms",
-        "Error",
-        "geom-median, ms",
-        "Its error",
-    ]
-    print_table(header, rows)
+def median_row(folder, n, p):
+    x = 1 + RNG.standard_t(3, size=(n, 1)) * RNG.normal(size=(n, p)) * np.geomspace(1, 0.1, p)
+    path = stored(x, folder)
+
+    def median(data):
+        return dsp.m_estimate(data, loss="l1", space="euclidean").compute()
+
+    def gradient(point):
+        signs = (x - point) / np.linalg.norm(x - point, axis=1, keepdims=True)
+        return f"{np.linalg.norm(signs.mean(axis=0)):.0e}"
+
+    (ours, fit), (lazy, _) = milliseconds(lambda: median(x)), milliseconds(lambda: median(path))
+    peer = ["not run"] * 2
+    if n <= 100_000:  # it loops over the samples in Python
+        time, found = milliseconds(lambda: compute_geometric_median(x), 1)
+        peer = [f"{time:.1f}", gradient(found.median)]
+    times = [f"{ours:.1f}", f"{lazy:.0f}"]
+    return [f"{n:,} x {p:,}", int(fit.n_iter), *times, gradient(fit.location.values), *peer]
 
 
 def rank_tests(folder):
-    rows = []
-    for n, p, chunks in [
-        (17, 3, (17, 3)),
-        (500, 3, (500, 3)),
-        (1_000_000, 3, (250_000, 3)),
-        (200, 50_000, (200, 12_500)),
-    ]:
-        center = np.ones(p)
-        x = center + RNG.normal(size=(n, p))
-        path = stored(x, folder, chunks)
-        times = [
-            milliseconds(
-                lambda: getattr(dsp.rank_test(data, center, seed=RNG.integers(10**6)), name).values
-            )[0]
-            for data, name in [(x, "statistic"), (x, "pvalue"), (path, "pvalue")]
-        ]
-        rows.append([f"{n:,} x {p:,}", *(f"{time:.1f}" for time in times)])
-    print_table(["Wilcoxon test", "Statistic, ms", "With `pvalue`, ms", "From zarr, ms"], rows)
+    shapes = [(17, 3), (500, 3), (1_000_000, 3), (200, 50_000)]
+    header = ["Wilcoxon test", "Statistic, ms", "With `pvalue`, ms", "From zarr, ms"]
+    print_table(header, [rank_row(folder, *shape) for shape in shapes])
+
+
+def rank_row(folder, n, p):
+    x = 1 + RNG.normal(size=(n, p))
+
+    def time(data, name):
+        def run():  # a new seed, so that no flips are reused
+            return getattr(dsp.rank_test(data, np.ones(p), seed=RNG.integers(10**6)), name).values
+
+        return f"{milliseconds(run)[0]:.1f}"
+
+    times = [time(x, "statistic"), time(x, "pvalue"), time(stored(x, folder), "pvalue")]
+    return [f"{n:,} x {p:,}", *times]
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Results whose costly variables are computed only when they are asked for."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import xarray as xr
@@ -45,12 +44,6 @@ class Inference(Result):
     def to_dataset(self) -> xr.Dataset:
         derived = {name: getattr(self, name) for name in self._derivable()}
         return Result.to_dataset(self._replace(**derived))
-
-
-def require_level(level: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-    return float(level)
 
 
 def saved_loss(live: Loss | None, name: str) -> Loss:

@@ -164,7 +164,7 @@ def _subject_chunks(inputs: Sequence[tuple[Array, int]]) -> tuple[int, ...]:
     if not cohorts:
         return ()
     resources, n = Resources.current(), len(cohorts[0])
-    subject_bytes = 8 * max(array[0].size for array in cohorts)
+    subject_bytes = 8 * max(array.size // n for array in cohorts)
     affordable = resources.memory // (_WORKING_COPIES * resources.threads * subject_bytes)
     stored = next((array.chunksize[0] for array in cohorts if isinstance(array, da.Array)), n)
     merged = stored * max(2**22 // (stored * subject_bytes), 1)

@@ -13,11 +13,17 @@ from dasksphere.engine.checkpoint import Checkpoint
 from dasksphere.engine.lazy import as_array, defer
 from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
-from dasksphere.errors import ConvergenceError, InputError, require_choice, require_count
+from dasksphere.errors import (
+    ConvergenceError,
+    InputError,
+    require_choice,
+    require_count,
+    require_fraction,
+)
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import Cohort, as_cohort, as_new_samples
 from dasksphere.labels.result import Setting, Variable
-from dasksphere.location.base import Inference, require_level, saved_loss
+from dasksphere.location.base import Inference, saved_loss
 from dasksphere.location.estimation import Estimate, Search, estimate
 from dasksphere.location.regions import Ball, Region, ScoreRegion
 from dasksphere.location.routes import Route, is_small
@@ -88,7 +94,7 @@ class MEstimate(Inference):
         center = np.asarray(self.features.flatten(computed.location))
         if method == "asymptotic":
             spread = float(computed.location_se_asymptotic)
-            radius = spread * np.sqrt(chdtri(self.df, 1 - require_level(level)))
+            radius = spread * np.sqrt(chdtri(self.df, 1 - require_fraction("level", level)))
             op = Operator.of(center[None], self.space == "sphere")
             return Ball(self.features, op, level, center, radius)
         loss = saved_loss(self._loss, self.loss)
@@ -132,9 +138,10 @@ def m_estimate(
     place in the file `checkpoint`, and resume from there.
     """
     cohort, loss = as_cohort(x, sample_dim), as_loss(loss)
-    if not 0 < tol < 1:
-        raise InputError(f"tol must lie between 0 and 1, not {tol!r}.")
-    op, search = cohort.operator(space), Search(loss, tol, require_count("max_iter", max_iter))
+    op, search = (
+        cohort.operator(space),
+        Search(loss, require_fraction("tol", tol), require_count("max_iter", max_iter)),
+    )
     route = Route.of(op)
     route.space.measured(loss)
     if route.rows is None and checkpoint is not None:

@@ -11,10 +11,9 @@ import xarray as xr
 from dasksphere import plot
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.operator import Operator
-from dasksphere.errors import InputError, require_count
+from dasksphere.errors import InputError, require_count, require_fraction
 from dasksphere.labels.axes import Features
 from dasksphere.labels.cohort import Cohort
-from dasksphere.location.base import require_level
 from dasksphere.location.routes import Route, gather, is_small, points_of, space_of
 from dasksphere.location.scores import Scorer, score_at
 from dasksphere.numerics.spaces import real_view
@@ -28,7 +27,7 @@ class Region(ABC):
     """A set of centres that holds the true one with probability `level`."""
 
     def __init__(self, features: Features, op: Operator, level: float) -> None:
-        self.level = require_level(level)
+        self.level = require_fraction("level", level)
         self._features, self._op, self._space = features, op, space_of(op)
 
     @property

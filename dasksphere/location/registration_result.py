@@ -9,10 +9,10 @@ import xarray as xr
 from scipy import special
 
 from dasksphere import plot
-from dasksphere.errors import InputError, require_choice
+from dasksphere.errors import InputError, require_choice, require_fraction
 from dasksphere.labels.axes import coords_on, labelled
 from dasksphere.labels.result import Setting, Variable
-from dasksphere.location.base import Derived, Inference, require_level, saved_loss
+from dasksphere.location.base import Derived, Inference, saved_loss
 from dasksphere.location.configurations import Configurations, matched, over_subjects
 from dasksphere.location.rotation_region import RotationRegion
 from dasksphere.numerics.motions import Motions
@@ -143,7 +143,7 @@ class Registration(Inference):
         `method="asymptotic"` from k and the chi-squared limit.
         """
         require_choice("method", method, ("calibrated", "asymptotic"))
-        level = require_level(level)
+        level = require_fraction("level", level)
         if method == "asymptotic":
             bound = self._error_variance * special.chdtri(self._turns, 1 - level)
         else:

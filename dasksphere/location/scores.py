@@ -13,14 +13,16 @@ from scipy.special import chdtrc
 from dasksphere.engine.lazy import as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.numerics import nulls
-from dasksphere.numerics.sandwich import TINY
-from dasksphere.numerics.spaces import Space, real_view
+from dasksphere.numerics.permutation import exceedance
+from dasksphere.numerics.sandwich import TINY, effective_count
+from dasksphere.numerics.spaces import Space, real_view, squares
 
 # scorer(distances, space, center) gives the scores of the samples that have a sign.
 Scorer = Callable[[np.ndarray, Space, np.ndarray], np.ndarray]
 
 MOST_FLIPPED = 512  # samples; past it the flips are as good as their limit
-_LARGEST_SCATTER, _SKETCH = 2048, 256
+_LARGEST_SCATTER = 2048  # features; past it the limit is estimated from a sketch
+_SKETCH, _FLIPS = 256, 2048  # flips to draw for a sketch, and where a few terms rule the sum
 
 
 class Score(NamedTuple):
@@ -50,13 +52,13 @@ def score_at(
         size = len(center)
         terms = op.map_rows(signed, center, space, per_sample=[scores], shape=(size,))
         return defer(_small_score, terms, scores, polar, op.shares, space)
-    flips, size = None, 0
-    if seed is not None and len(center) > _LARGEST_SCATTER:
-        flips, size = nulls.random_bytes(op.n, _SKETCH, seed), _SKETCH * len(center)
-    elif seed is not None:
-        size = len(center) ** 2
-    sums = op.sum_rows(_sums, center, space, size > 0, per_sample=[scores, flips], sum_size=size)
-    return defer(_large_score, sums, flips is not None, scores, polar, op.shares, space)
+    size = len(center)
+    flips = None if seed is None else defer(_flips_if_needed, scores, size, seed)
+    sum_size = size * (_SKETCH if size > _LARGEST_SCATTER else _FLIPS)
+    sums = op.sum_rows(
+        _sums, center, space, seed is not None, per_sample=[scores, flips], sum_size=sum_size
+    )
+    return defer(_large_score, sums, flips, scores, polar, op.shares, space)
 
 
 def signed(rows: np.ndarray, scores: np.ndarray, center: np.ndarray, space: Space) -> np.ndarray:
@@ -81,6 +83,17 @@ def _scores(
     return scores
 
 
+def _ruled_by_few(scores: np.ndarray) -> bool:
+    """Whether the flips are far from their limit, as they are for a mean of wild data."""
+    return bool(effective_count(scores**2) < MOST_FLIPPED / 8)
+
+
+def _flips_if_needed(scores: np.ndarray, size: int, seed: int) -> np.ndarray | None:
+    if size > _LARGEST_SCATTER:
+        return nulls.random_bytes(len(scores), _SKETCH, seed)
+    return nulls.random_bytes(len(scores), _FLIPS, seed) if _ruled_by_few(scores) else None
+
+
 def _sums(
     rows: np.ndarray,
     scores: np.ndarray,
@@ -92,7 +105,7 @@ def _sums(
     terms = signed(rows, scores, center, space)
     if not with_null:
         return terms.sum(axis=0), None
-    return terms.sum(axis=0), (terms if flips is None else nulls.signs_of(flips)).T @ terms
+    return terms.sum(axis=0), terms.T @ terms if flips is None else nulls.flipped_sums(flips, terms)
 
 
 def _small_score(terms: np.ndarray, *rest: Any) -> Score:
@@ -100,14 +113,15 @@ def _small_score(terms: np.ndarray, *rest: Any) -> Score:
     return _score(terms.sum(axis=0), *rest)._replace(terms=short)
 
 
-def _large_score(sums: tuple[Any, Any], sketched: bool, scores: np.ndarray, *rest: Any) -> Score:
+def _large_score(sums: tuple[Any, Any], flips: Any, scores: np.ndarray, *rest: Any) -> Score:
     vector, null = sums
     score, observed = _score(vector, scores, *rest), vector @ vector
     if null is None:
         return score
-    if sketched:
-        return score._replace(pvalue=nulls.sketch_pvalue(observed, null, np.abs(scores)))
-    return score._replace(pvalue=nulls.limit_pvalue(observed, null, np.sum(scores**4)))
+    if _ruled_by_few(scores):
+        return score._replace(pvalue=float(exceedance(observed, squares(null))))
+    pvalue = nulls.limit_pvalue if flips is None else nulls.sketch_pvalue
+    return score._replace(pvalue=pvalue(observed, null, np.abs(scores)))
 
 
 def _score(

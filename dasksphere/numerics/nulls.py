@@ -32,44 +32,60 @@ def _flips(n: int, count: int, seed: int) -> NDArray:
     if 2 ** (n - 1) - 1 <= count:  # flipping them all changes nothing, so the last stays
         bits = np.arange(1, 2 ** (n - 1))[:, None] >> np.arange(n) & 1
         return (1 - 2 * bits).astype(np.int8)
-    return signs_of(random_bytes(count, n, seed))[:, :n]
+    return _signs(random_bytes(count, n, seed))[:, :n]
 
 
 def random_bytes(rows: int, bits: int, seed: int) -> NDArray:
     return np.random.default_rng(seed).integers(256, size=(rows, -(-bits // 8)), dtype=np.uint8)
 
 
-def signs_of(packed: NDArray) -> NDArray:
+def flipped_sums(packed: NDArray, terms: NDArray) -> NDArray:
+    """A sum (count, p) of `terms` (m, p) for each column of bits in `packed` (m, count / 8)."""
+    parts = (slice(start, start + 256) for start in range(0, len(terms), 256))
+    return sum(_signs(packed[part]).T @ terms[part] for part in parts)  # type: ignore[return-value]
+
+
+def _signs(packed: NDArray) -> NDArray:
     return 1 - 2 * np.unpackbits(packed, axis=1).view(np.int8)
 
 
-def limit_pvalue(observed: float, scatter: NDArray, fourth: float) -> float:
-    """By the limit of the flips, a sum of chi-squared variables weighted by the eigenvalues of
-    `scatter` = sum g g'. Its variance is matched to theirs through `fourth` = sum |g|^4."""
+def limit_pvalue(observed: float, scatter: NDArray, lengths: NDArray) -> float:
+    """By the limit of the flips, for terms g with these `lengths` and `scatter` M = sum g g'.
+
+    It is a sum of chi-squared variables weighted by the eigenvalues of M. That overstates the
+    variance by the terms' own squares, which no flip changes; where they matter, as they do in
+    many dimensions, the moments of the flips are used instead.
+    """
     weights = np.maximum(np.linalg.eigvalsh(scatter), 0)
-    mean, square = weights.sum(), np.sum(weights**2)
-    if square - fourth <= 1e-12 * square:
-        return 1.0
-    return weighted_chi2_tail(
-        weights, mean + (observed - mean) * np.sqrt(square / (square - fourth))
-    )
+    mean, square, fourth = weights.sum(), np.sum(weights**2), np.sum(lengths**4)
+    if fourth >= 0.03 * square:
+        return _moment_pvalue(observed, square, np.sum(weights**3), lengths)
+    return weighted_chi2_tail(weights, mean + (observed - mean) / np.sqrt(1 - fourth / square))
 
 
 def sketch_pvalue(observed: float, sums: NDArray, lengths: NDArray) -> float:
-    """As `limit_pvalue`, where the scatter M is too large to form.
+    """As `limit_pvalue`, where M is too large to form.
 
     The inner products between a few flipped `sums` (count, p) estimate tr M^2 and tr M^3.
-    `lengths` are those of the terms.
     """
-    count, products, fourth = len(sums), sums @ sums.T, np.sum(lengths**4)
+    count, products = len(sums), sums @ sums.T
     np.fill_diagonal(products, 0)
     square = np.sum(products**2) / (count * (count - 1))
     cube = np.sum(products @ products * products) / (count * (count - 1) * (count - 2))
-    if square <= fourth:
+    return _moment_pvalue(observed, square, cube, lengths)
+
+
+def _moment_pvalue(observed: float, square: float, cube: float, lengths: NDArray) -> float:
+    """The flips' cumulants are 2 tr K^2 and 8 tr K^3, for the products K between distinct terms.
+
+    The second is found from tr M^3 as if a term's length said nothing of its direction.
+    """
+    mean, fourth, sixth = (np.sum(lengths**power) for power in (2, 4, 6))
+    between = square - fourth
+    if between <= 1e-12 * square:
         return 1.0
-    variance = 2 * (square - fourth)
-    third = 8 * max(cube, 0) * (variance / (2 * square)) ** 1.5
-    return three_moment_tail(observed, lengths @ lengths, variance, third, lengths.sum() ** 2)
+    third = max(cube - sixth - 3 * fourth * between / mean, 0)
+    return three_moment_tail(observed, mean, 2 * between, 8 * third, lengths.sum() ** 2)
 
 
 def three_moment_tail(

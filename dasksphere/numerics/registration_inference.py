@@ -143,22 +143,24 @@ class Model:
         """The mean Hessian (stack, p, p) of the loss.
 
         The L1 fit drives its shortest residuals towards zero, where the Hessian is unbounded. So
-        each length is first blurred by the uncertainty of its fitted point. The power of the
-        leverage was chosen by simulation.
+        each is first blurred, by a share of a typical residual that grows with its leverage. The
+        power of the leverage was chosen by simulation.
         """
         lengths = np.maximum(np.linalg.norm(residuals, axis=-1), floor)
-        leverages = np.trace(hats, axis1=-2, axis2=-1) / self.dimension
-        typical = weighted_median(lengths, shares)[:, None]
-        blurred = np.sqrt(lengths**2 + leverages ** min(1.1 + self.dimension / 5, 2) * typical**2)
+        identity, q = np.eye(self.motions.p), self.dimension
+        if q == 1 and self.loss.pointed:
+            return tip_stiffness(loss, lengths, shares)[:, None, None] * identity
+        leverages = np.maximum(np.trace(hats, axis1=-2, axis2=-1), 0) / q
+        blur = leverages ** min(1.3 + q / 5, 2) * weighted_median(lengths, shares)[:, None] ** 2
+        blurred = np.sqrt(lengths**2 + blur)
         across = loss.slope(blurred) / blurred
         slack = shares * (across - loss.curvature(blurred))
-        identity = np.eye(self.motions.p)
-        if self.dimension == 1 and self.loss.pointed:
-            return tip_stiffness(loss, lengths, shares)[:, None, None] * identity
         if self.on_sphere:  # each residual lies in a tangent space of its own
-            along = slack.sum(axis=-1)[:, None, None] * identity / self.dimension
+            along = slack.sum(axis=-1)[:, None, None] * identity / q
         else:
-            along = ((slack / lengths**2)[..., None] * residuals).mT @ residuals
+            slack /= blurred**2
+            parts = slack + np.vecdot(slack, blur)[:, None] * shares / lengths**2
+            along = (parts[..., None] * residuals).mT @ residuals
         return np.vecdot(shares, across)[:, None, None] * identity - along
 
 

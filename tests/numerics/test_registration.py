@@ -5,12 +5,17 @@ from numpy.testing import assert_allclose
 from dasksphere.numerics.registration import fit_similarity
 
 
-@pytest.mark.parametrize("loss", ["l2", "l1"])
-def test_the_hands_match_the_reference(dataset, reference, loss):
-    hands, expected = dataset("hands"), reference["hands"]["registration"][loss.upper()]
-    fit = fit_similarity(hands["left"], hands["right_flipped"], loss=loss)
-    for name in ("scale", "rotation", "translation"):
-        assert_allclose(getattr(fit, name), expected[name], atol=1e-6)
+@pytest.mark.parametrize(("k", "p"), [(3, 2), (8, 2), (4, 3), (12, 3), (6, 1), (10, 5)])
+def test_no_nearby_fit_beats_l1_where_it_passes_through_landmarks(k, p):
+    rng = np.random.default_rng(k)
+    source = rng.normal(size=(200, k, p))
+    target = source + 0.1 * rng.standard_t(2, size=source.shape)
+    fitted = fit_similarity(source, target, loss="l1").apply(source)
+    best = np.linalg.norm(target - fitted, axis=-1).sum(axis=-1)
+    for size in (1e-2, 1e-4, 1e-6):
+        nearby = fit_similarity(source, fitted + size * rng.normal(size=(10, *source.shape)))
+        rivals = np.linalg.norm(target - nearby.apply(source), axis=-1).sum(axis=-1)
+        assert (rivals >= best - 1e-9).all()
 
 
 @pytest.mark.parametrize("loss", ["l2", "l1", "huber"])
