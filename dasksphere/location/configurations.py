@@ -32,14 +32,15 @@ class Configurations:
 
     @classmethod
     def of(cls, x: Any, name: str, sample_dim: Hashable | None = None) -> Self:
-        if isinstance(x, pd.DataFrame):
-            x = as_cohort(x, x.index.name or "landmark").data
-        if isinstance(x, Cohort | xr.Dataset) or stores.is_store(x) or np.ndim(x) > 2:
-            cohort = as_cohort(x, sample_dim if hasattr(x, "dims") or stores.is_store(x) else None)
-            array, named = _unmasked(cohort, name), cohort.features.named
+        if isinstance(x, xr.DataArray) and x.ndim <= 2:
+            array, named = x, True
         else:
-            named = isinstance(x, xr.DataArray)
-            array = x if named else xr.DataArray(x if is_lazy(x) else np.asarray(x))
+            if isinstance(x, pd.DataFrame):
+                sample_dim = x.index.name or "landmark"
+            elif not (hasattr(x, "dims") or stores.is_store(x)):
+                sample_dim = None  # it names the other argument's samples
+            cohort = as_cohort(x, sample_dim)
+            array, named = _unmasked(cohort, name), cohort.features.named
         if array.ndim not in (2, 3) or array.dtype.kind == "c":
             raise InputError(
                 f"{name} must be real, with shape (landmark, coordinate) or (sample, landmark, "
@@ -75,7 +76,7 @@ def matched(
         ]
         if len(sides) == 2:
             given, wanted = b.indexes.get(b.dims[axis]), a.indexes.get(a.dims[axis])
-            what = f"{name}'s {b.dims[axis]!r}"
+            what = f"Dimension {b.dims[axis]!r} of {name}"
             order = positions(given, b.shape[axis], wanted, a.shape[axis], what)
             if order is not None:
                 picks[b.dims[axis]] = order
@@ -136,8 +137,7 @@ def over_subjects(
         return list(function(*arrays))
     chunks = _subject_chunks(inputs)
     arrays = [
-        da.asarray(array).rechunk((chunks,) * (array.ndim - own) + (-1,) * own)
-        for array, own in inputs
+        _chunked(array, (chunks,) * (array.ndim - own) + (-1,) * own) for array, own in inputs
     ]
     sizes = {f"o{i}x{j}": n for i, (shape, _) in enumerate(outputs) for j, n in enumerate(shape)}
     taken = [[f"i{i}x{j}" for j in range(own)] for i, (_, own) in enumerate(inputs)]
@@ -151,6 +151,10 @@ def over_subjects(
         meta=meta if len(meta) > 1 else meta[0],
     )  # fmt: skip
     return list(results) if len(meta) > 1 else [results]
+
+
+def _chunked(array: Array, chunks: tuple[Any, ...]) -> da.Array:
+    return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks)
 
 
 def _as_gufunc(function: Callable[..., Sequence[np.ndarray]], *arrays: np.ndarray) -> Any:

@@ -145,17 +145,20 @@ def m_estimate(
     route = Route.of(op)
     route.space.measured(loss)
     if route.rows is None and checkpoint is not None:
-        search = replace(search, checkpoint=Checkpoint(checkpoint, op, loss=loss.name, tol=tol))
+        search = replace(
+            search, checkpoint=Checkpoint(checkpoint, op, loss=[loss.name, loss.threshold], tol=tol)
+        )
     found = route.run(estimate, search)
     location = route.vector(found, "location")
     # Whatever is computed of a failed estimate raises; only the location waits for its lift.
     checked = defer(_require_converged, found, None)
     location = as_array(defer(_require_converged, found, location), (op.p,), op.dtype)
-    numbers = ["variance", "metric_a", "metric_b", "objective", *["threshold"] * loss.adaptive]
+    numbers = ["variance", "metric_a", "metric_b", "objective"]
     return MEstimate(
         cohort.features,
         location=cohort.features.label(location),
         **{name: as_array(checked, field=name) for name in numbers},
+        threshold=as_array(checked, field="threshold") if loss.adaptive else loss.threshold,
         n_iter=as_array(checked, (), int, "n_iter"),
         loss=loss.name,
         space=space,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -46,11 +46,17 @@ class RankTest(Inference):
         """From flipping the signs, which needs no rotational symmetry."""
         return labelled(as_array(defer(flip_pvalue, self.terms.data, self.n_flips, self.seed)))
 
+    def to_dataset(self) -> xr.Dataset:
+        return Inference.to_dataset(self._answered())
+
+    def _answered(self) -> Self:
+        return self._replace(pvalue=self.pvalue, terms=None)
+
     def __repr__(self) -> str:
-        return Inference.__repr__(self._replace(pvalue=self.pvalue, terms=None))
+        return Inference.__repr__(self._answered())
 
     def _repr_html_(self) -> str:
-        return Inference._repr_html_(self._replace(pvalue=self.pvalue, terms=None))
+        return Inference._repr_html_(self._answered())
 
 
 def rank_test(

@@ -75,7 +75,7 @@ def register(
         rotation=rotation_axes(label(rotation, coordinate, "_"), coordinate),
         translation=label(translation, coordinate),
         unique=label(unique),
-        threshold=label(unit) if loss.adaptive else None,
+        threshold=label(unit) if loss.adaptive else loss.threshold,
         aligned=label(aligned, *like.dims[-2:]),
         target=target.copy(data=target.data.astype(float) if flat else _directions(target.data)),
         weights=weights,

@@ -106,10 +106,10 @@ def _bingham_df(p: int, width: int) -> int:
     return (p - 1) * (p * width + 2) // 2
 
 
-def _bingham(trace: float, shares: np.ndarray, p: int, width: int) -> _Outcome:
+def _bingham(trace: np.ndarray, shares: np.ndarray, p: int, width: int) -> _Outcome:
     df = _bingham_df(p, width)
     factor = df / (1 - 1 / p)
-    statistic = max(factor * (trace - 1 / p) / (shares @ shares), 0)
+    statistic = max(factor * (trace.item() - 1 / p) / (shares @ shares), 0)
     # The squared inner product of two uniform directions has a beta distribution.
     second, third = (poch(width / 2, k) / poch(width * p / 2, k) for k in (2, 3))
     cube = factor**3 * (third - 3 * second / p + 2 / p**3)

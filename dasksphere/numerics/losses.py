@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ class Loss:
     arc: bool = False
     adaptive: bool = False
     name: str = "custom"
+    threshold: float | None = None  # Huber's, where the user has fixed it
 
     @classmethod
     def from_function(cls, rho: Curve, *, arc: bool = False) -> "Loss":
@@ -48,7 +50,7 @@ class Loss:
         """Huber's loss with a fixed threshold: squared distance below it, linear above."""
         if not 0 < threshold < np.inf:
             raise InputError(f"Huber's threshold must be a positive distance, not {threshold!r}.")
-        return HUBER.in_units_of(threshold)
+        return replace(HUBER.in_units_of(threshold), threshold=float(threshold))
 
     @property
     def pointed(self) -> bool:
@@ -60,32 +62,38 @@ class Loss:
         """The same loss on the sphere, as a function of the arc."""
         if self.arc:
             return self
-
-        def curvature(arc: NDArray) -> NDArray:
-            chord = _chord(arc)
-            return self.curvature(chord) * np.cos(arc / 2) ** 2 - self.slope(chord) * chord / 4
-
-        return replace(
-            self,
-            rho=lambda arc: self.rho(_chord(arc)),
-            slope=lambda arc: self.slope(_chord(arc)) * np.cos(arc / 2),
-            curvature=curvature,
-            arc=True,
-        )
+        return self._with_curves(_of_arc, self, arc=True)
 
     def in_units_of(self, unit: float | NDArray) -> "Loss":
         """The loss unit^2 rho(d / unit), whose bends lie at multiples of `unit`."""
-        return replace(
-            self,
-            rho=lambda d: unit**2 * self.rho(d / unit),
-            slope=lambda d: unit * self.slope(d / unit),
-            curvature=lambda d: self.curvature(d / unit),
-            adaptive=False,
-        )
+        return self._with_curves(_in_units, self, unit, adaptive=False)
+
+    def _with_curves(
+        self, derivative: Callable[..., NDArray], *args: Any, **changes: Any
+    ) -> "Loss":
+        rho, slope, curvature = (partial(derivative, *args, order) for order in range(3))
+        return replace(self, rho=rho, slope=slope, curvature=curvature, **changes)
 
 
-def _chord(arc: NDArray) -> NDArray:
-    return 2 * np.sin(arc / 2)
+def _of_arc(loss: Loss, order: int, arc: NDArray) -> NDArray:
+    """A derivative in the arc, by the chain rule through the chord."""
+    chord = 2 * np.sin(arc / 2)
+    if order == 0:
+        return loss.rho(chord)
+    if order == 1:
+        return loss.slope(chord) * np.cos(arc / 2)
+    return loss.curvature(chord) * (1 - chord**2 / 4) - loss.slope(chord) * chord / 4
+
+
+def _in_units(loss: Loss, unit: float | NDArray, order: int, distances: NDArray) -> NDArray:
+    return unit ** (2 - order) * (loss.rho, loss.slope, loss.curvature)[order](distances / unit)
+
+
+def _huber(order: int, distances: NDArray) -> NDArray:
+    if order == 2:
+        return 2.0 * (distances <= 1)
+    clipped = np.minimum(distances, 1)
+    return 2 * clipped if order else clipped * (2 * distances - clipped)
 
 
 def _derivative(curve: Curve, distances: NDArray) -> NDArray:
@@ -100,11 +108,7 @@ def _derivative(curve: Curve, distances: NDArray) -> NDArray:
 L2 = Loss(np.square, partial(np.multiply, 2), partial(np.full_like, fill_value=2), name="l2")
 L1 = Loss(np.positive, np.ones_like, np.zeros_like, name="l1")
 HUBER = Loss(
-    rho=lambda d: np.minimum(d, 1) * (2 * d - np.minimum(d, 1)),
-    slope=lambda d: 2 * np.minimum(d, 1),
-    curvature=lambda d: 2.0 * (d <= 1),
-    adaptive=True,
-    name="huber",
+    partial(_huber, 0), partial(_huber, 1), partial(_huber, 2), adaptive=True, name="huber"
 )
 LOSSES = {
     "l2": L2,

@@ -43,15 +43,17 @@ def sandwich_sums(
     Distances are arcs if the loss is one of arcs. An estimate may rest on an observation, at the
     tip of a pointed loss; one that close, within `floor`, says nothing about B and is left out.
     """
-    at_tip = distances <= floor
+    at_tip, unfloored = distances <= floor, distances
     distances = np.maximum(distances, floor)
     slopes, curvatures = loss.slope(distances), loss.curvature(distances)
+    forces = slopes
     if at_tip.any():
         weights = weights * ~(at_tip & (curvatures * distances < slopes / 2))
+        forces = loss.slope(unfloored)
     across = np.tan(distances) if loss.arc else distances
     terms = (
         np.ones(distances.shape[-1]),
-        slopes**2,
+        forces**2,
         -curvatures - (dimension - 1) * slopes / across,
     )
     count, a, b = np.broadcast_arrays(*(np.vecdot(weights, term) for term in terms))
