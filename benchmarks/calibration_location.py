@@ -67,9 +67,9 @@ def regions():
 
 
 def harmonics():
-    rng, rows = np.random.default_rng(0), []
-    for n, p in [(6, 3), (10, 3), (40, 3), (10, 1000), (40, 200), (300, 30)]:
-        center, outcomes = np.eye(1, p, p - 1)[0], []
+    rows = []
+    for n, p in SIZES:
+        rng, center, outcomes = np.random.default_rng([n, p]), np.eye(1, p, p - 1)[0], []
         for _ in range(2000):
             uniform, x = rng.normal(size=(n, p)), directions(rng, "heavy-tailed", n, p)
             tests = [dsp.uniformity_test(uniform, test=test) for test in ("rayleigh", "bingham")]

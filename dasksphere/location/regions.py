@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from dasksphere import plot
+from dasksphere.engine.coordinates import has_coordinates
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_count, require_fraction
@@ -150,7 +151,7 @@ class ScoreRegion(Region):
         op = self._op
         if is_small(op):
             return Operator.of(evaluate(gather(op))[0], op.unit, op.weights)
-        if Route.of(op).coordinates:
+        if has_coordinates(op):
             return self._cohort.cache().operator("sphere" if op.unit else "euclidean").persist()
         return op.persist()
 
