@@ -145,6 +145,8 @@ def test_bad_values_name_their_sample(value, message, chunks, method):
         (np.empty((4, 0)), {}, "empty"),
         (np.ones(4), {}, "feature axis"),
         ([["a", "b"], ["c", "d"]], {}, "text"),
+        (np.array([["a", 1], [2, 3]], object), {}, "text"),
+        (None, {}, "NoneType is not a dense array"),
         ([[1, 2], [3]], {}, "do not form an array"),
         (pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), {}, "'id'.*text"),
         (np.ma.masked_greater(NOISE[:3], 3), {}, "NaN"),

@@ -9,7 +9,7 @@ from dasksphere.engine import costs, krylov, planner
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
-from dasksphere.errors import ConvergenceError, InputError, require_count
+from dasksphere.errors import ConvergenceError, InputError, require_count, require_fraction
 from dasksphere.numerics import gram, scatter
 from dasksphere.numerics.panels import fits_single
 from dasksphere.numerics.spectra import DOUBLE_TOL
@@ -37,8 +37,8 @@ def require_request(op: Operator, n_components: Any, tol: float) -> int:
             f"n_components={k} is too many for {op.n} samples of {op.p} features; "
             f"ask for at most {min(op.n, op.p)}."
         )
-    if not 1e-14 <= tol < 1:
-        raise InputError(f"tol must lie between 1e-14 and 1, not {tol!r}.")
+    if require_fraction("tol", tol) < 1e-14:
+        raise InputError(f"tol={tol!r} is below what float64 can give; use at least 1e-14.")
     return k
 
 

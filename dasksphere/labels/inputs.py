@@ -116,9 +116,14 @@ def parts_of(data: Any, sample_dim: Hashable | None) -> Parts:
 
 def _numbers(data: Any) -> np.ndarray:
     try:
-        return dense_values(data)
+        values = dense_values(data)
+        if values.dtype == object and values.ndim:  # Python's numbers, or else text
+            return np.array(values.tolist())
     except ValueError as error:
         raise InputError(f"The data do not form an array: {error}") from None
+    if values.dtype == object:
+        raise InputError(f"A {type(data).__name__} is not a dense array; convert it to one.")
+    return values
 
 
 def _from_frame(frame: pd.DataFrame, sample_dim: Hashable | None) -> xr.DataArray:

@@ -115,14 +115,16 @@ class Result:
         return evaluate(self, keep=True, **options)[0]
 
     def to_dataset(self) -> xr.Dataset:
-        """Every variable, with its description, and the settings as attributes."""
-        described = {
-            name: array.assign_attrs(long_name=self._declared[name].__doc__)
-            for name, array in self.variables.items()
-        }
-        merged = xr.merge(
-            described.values(), compat="override", join="exact", combine_attrs="override"
+        """Every variable, with its description, and the settings as attributes.
+
+        A coordinate that has a variable's name gets "_coordinate" added to it.
+        """
+        variables = self.variables
+        described = (
+            saving.set_apart(array, variables).assign_attrs(long_name=self._declared[name].__doc__)
+            for name, array in variables.items()
         )
+        merged = xr.merge(described, compat="override", join="exact", combine_attrs="override")
         merged.attrs = self.settings
         return merged
 
@@ -137,10 +139,9 @@ class Result:
 
         `overwrite` replaces only an earlier result, and only once the new one is whole.
         """
-        contents = saving.Contents(
-            type(self).__name__, self.to_dataset(), self.settings, self._features
+        saving.save(
+            type(self).__name__, self.to_dataset(), self._features, path, overwrite, storage_options
         )
-        saving.save(contents, path, overwrite, storage_options)
 
     def __repr__(self) -> str:
         width = max(map(len, self._fields), default=0)
@@ -247,14 +248,12 @@ def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) ->
 
     Variables that would crowd the memory budget stay lazy.
     """
-    kind, dataset, settings, features = saving.load(path, storage_options)
+    kind, variables, settings, features = saving.load(path, storage_options)
     if kind not in KINDS:
         _import_statistics()
     if kind not in KINDS:
         raise StoreError(f"The saved result is a {kind}, which this version of dasksphere lacks.")
-    return KINDS[kind]._build(
-        features, **{str(name): dataset[name] for name in dataset}, **settings
-    )
+    return KINDS[kind]._build(features, **variables, **settings)
 
 
 def _import_statistics() -> None:

@@ -4,10 +4,10 @@ import hashlib
 import json
 import uuid
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -25,7 +25,10 @@ from dasksphere.labels import replacing
 from dasksphere.labels.axes import Features, coords_on
 from dasksphere.labels.stores import open_node, strict_source
 
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
+
 FORMAT_VERSION = 1
+_APART = "_coordinate"
 _HEADER = "dasksphere"
 _FEATURE_ARRAYS = {"mask": "feature_mask", "weights": "feature_weights"}
 _STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -35,17 +38,39 @@ _LOADED_SHARE = 0.25  # of the memory budget; larger results stay lazy
 
 class Contents(NamedTuple):
     kind: str
-    dataset: xr.Dataset
+    variables: dict[str, xr.DataArray]
     settings: dict[str, Any]
     features: Features | None
 
 
+def set_apart(labelled: Labelled, variables: Container[Any]) -> Labelled:
+    """Rename the coordinates, such as a user's "weights", whose names `variables` have taken."""
+    return _renamed(
+        labelled, {name: f"{name}{_APART}" for name in labelled.coords if name in variables}
+    )
+
+
+def _put_back(labelled: Labelled, variables: Iterable[str]) -> Labelled:
+    return _renamed(
+        labelled, {name + _APART: name for name in variables if name + _APART in labelled.coords}
+    )
+
+
+def _renamed(labelled: Labelled, names: Mapping[Any, str]) -> Labelled:
+    return labelled.rename(names) if names else labelled
+
+
 def save(
-    contents: Contents, path: PathLike, overwrite: bool, storage_options: Mapping[str, Any] | None
+    kind: str,
+    dataset: xr.Dataset,
+    features: Features | None,
+    path: PathLike,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
 ) -> None:
     target = Location.of(path, storage_options)
-    require_target(target, overwrite, contents.features.origin if contents.features else None)
-    dataset, header = _encode(contents)
+    require_target(target, overwrite, features.origin if features else None)
+    dataset, header = _encode(kind, dataset, features)
     with replacing.draft_of(target) as draft:
         _write(dataset, header, draft)
         _require_free(target, overwrite)
@@ -91,12 +116,16 @@ def _require_free(target: Location, overwrite: bool) -> None:
         raise StoreError(f"{target.name} holds a result already; overwrite=True replaces it.")
 
 
-def _encode(contents: Contents) -> tuple[xr.Dataset, dict[str, Any]]:
-    kind, dataset, settings, features = contents
+def _encode(
+    kind: str, dataset: xr.Dataset, features: Features | None
+) -> tuple[xr.Dataset, dict[str, Any]]:
+    settings = dataset.attrs
     header: dict[str, Any] = {"format": FORMAT_VERSION, "kind": kind, "settings": settings}
     header["variables"] = list(dataset.data_vars)
     if features is not None:
-        dataset = dataset.assign_coords(features.coords)
+        dataset = dataset.assign_coords(
+            set_apart(xr.Dataset(coords=features.coords), dataset.data_vars).coords
+        )
         header["features"] = {
             "dims": features.dims,
             "shape": features.shape,
@@ -242,7 +271,7 @@ def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
         variable.encoding = {}
         variable.attrs.pop("_FillValue", None)
     dataset = dataset.set_index(header["stacked"])
-    features = None
+    names, features = header["variables"], None
     if (saved := header.get("features")) is not None:
         dims = tuple(saved["dims"])
         arrays = {
@@ -250,8 +279,9 @@ def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
             for field, name in _FEATURE_ARRAYS.items()
             if name in dataset
         }
-        coords = coords_on(dataset.coords, dims)
+        coords = coords_on(_put_back(dataset.coords.to_dataset(), names).coords, dims)
         features = Features(
             dims, tuple(saved["shape"]), coords, saved["named"], attrs=saved["attrs"], **arrays
         )
-    return Contents(header["kind"], dataset[header["variables"]], header["settings"], features)
+    variables = {name: _put_back(dataset[name], names) for name in names}
+    return Contents(header["kind"], variables, header["settings"], features)

@@ -68,6 +68,15 @@ def test_stacked_features_survive(tmp_path):
     }
 
 
+def test_a_coordinate_may_share_a_variables_name(tmp_path):
+    x = labelled_volume().assign_coords(scores=("subject", np.arange(12)), mean=("x", np.ones(6)))
+    dsp.decompose(x, 2).save(tmp_path / "r.zarr")
+    loaded = dsp.load(tmp_path / "r.zarr")
+    np.testing.assert_array_equal(loaded.scores.coords["scores"], np.arange(12))
+    assert set(loaded.features.coords) == {"x", "area", "mean"}
+    np.testing.assert_allclose(loaded.transform(x), loaded.scores, atol=1e-14)
+
+
 def test_a_large_result_loads_lazily(tmp_path, pcs, monkeypatch):
     pcs.save(tmp_path / "r.zarr")
     monkeypatch.setattr(saving, "_CHUNK_BYTES", 400)
