@@ -5,7 +5,7 @@ FROM python:3.13-slim
 WORKDIR /opt/dasksphere
 COPY pyproject.toml README.md LICENSE source/
 COPY dasksphere source/dasksphere
-RUN pip install --no-cache-dir "./source[s3]" bokeh && rm -r source
+RUN pip install --no-cache-dir "./source[all]" bokeh && rm -r source
 COPY cluster/smoke.py cluster/
 COPY cluster/compose/dask.yaml /etc/dask/
 

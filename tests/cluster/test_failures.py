@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import dask
 import psutil
 import pytest
 from distributed import Client
@@ -31,7 +32,9 @@ with distributed.Client(address), dask.config.set({{"dasksphere.memory": "{TOO_S
 
 @pytest.fixture(scope="module")
 def cluster():
-    with launch.start(0, dashboard_port=0, threads_per_worker=1) as cluster:
+    # Otherwise dask gives up on a worker that is down again 15 s after an earlier death.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, launch.start(0, dashboard_port=0, threads_per_worker=1) as cluster:
         yield cluster
 
 
