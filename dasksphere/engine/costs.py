@@ -23,6 +23,7 @@ _NETWORK_RATE = 1e9  # bytes a second for each worker; assumed, not measured
 
 _EIGH_OPERATIONS = 7  # times the cube of the size
 _EIGH_COPIES = 6  # the summary, the scaled matrix, the eigenvectors and LAPACK's workspace
+_HEAP = 1.15  # kept blocks lie among the gaps that their encoded forms leave
 _OVERHEAD = 2**25  # BLAS buffers, graphs and threads' heaps
 
 
@@ -124,7 +125,7 @@ def _with_keeping(op: Operator, cost: Cost) -> Cost:
     if layout.keeps:
         seconds += layout.nbytes / _READ_RATE / min(layout.lanes, len(layout.stored))
         reading = decoding_bytes(layout, layout.bytes_of(layout.stored))
-        memory = layout.nbytes + max(memory, reading * min(layout.slots, len(layout.stored)))
+        memory = int(layout.nbytes * _HEAP) + max(memory, reading * min(layout.slots, len(layout.stored)))
     seconds += cost.moved / layout.resources.processes / _NETWORK_RATE
     return cost._replace(seconds=seconds, memory=memory + min(_OVERHEAD, 4 * layout.nbytes))
 
