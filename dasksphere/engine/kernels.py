@@ -10,7 +10,7 @@ import numpy as np
 
 from dasksphere.engine.blocks import CACHED_ELEMENTS, Block, Frame, Positions
 from dasksphere.engine.passes import combine
-from dasksphere.numerics.panels import Panel, PlainPanel, squared_lengths
+from dasksphere.numerics.panels import Panel, PlainPanel, double, squared_lengths
 from dasksphere.numerics.spectra import Question, Reread, reference_vector
 from dasksphere.numerics.sums import Summariser, Summary
 
@@ -39,8 +39,22 @@ def each_product_tile(add: Callable[[Block], None], blocks: Iterable[Block], axi
     _each(add, chain.from_iterable(map(tiles, blocks)))
 
 
-def _each_cached_tile(add: Callable[[Block], None], blocks: Iterable[Block]) -> None:
-    _each(add, chain.from_iterable(map(Block.cached_tiles, blocks)))
+def _each_cached_tile(add: Callable[[Block, np.ndarray], None], blocks: Iterable[Block]) -> None:
+    """add(tile, its dense values). They share one buffer: a cluster's workers hand freed memory
+    straight back, and would fault in every page of every tile."""
+    buffer = np.empty(0)
+
+    def convert(tile: Block) -> None:
+        nonlocal buffer
+        values = tile.weighted()
+        if values.dtype != (wide := double(values.dtype)):
+            buffer = buffer if buffer.size >= values.size else np.empty(values.size, wide)
+            order: Any = "F" if values.strides[0] < values.strides[1] else "C"
+            narrow, values = values, buffer[: values.size].reshape(values.shape, order=order)
+            values[...] = narrow
+        add(tile, values)
+
+    _each(convert, chain.from_iterable(map(Block.cached_tiles, blocks)))
 
 
 def _within(positions: Positions, band: slice) -> Positions:
@@ -122,8 +136,8 @@ def inner(
     products = np.zeros((band.stop - band.start, len(vectors)), dtype)
     squares = np.zeros(len(products))
 
-    def add(tile: Block) -> None:
-        values, rows = tile.dense(), _within(tile.rows, band)
+    def add(tile: Block, values: np.ndarray) -> None:
+        rows = _within(tile.rows, band)
         squares[rows] += squared_lengths(values)
         tile.require_finite(squares[rows])
         products[rows] += values @ vectors[:, tile.columns].conj().T
@@ -157,8 +171,8 @@ def lift(
     """W X for a band of columns, with no scaling."""
     sums = np.zeros((len(weights), band.stop - band.start), dtype)
 
-    def add(tile: Block) -> None:
-        part = weights[:, tile.rows] @ tile.dense()
+    def add(tile: Block, values: np.ndarray) -> None:
+        part = weights[:, tile.rows] @ values
         tile.require_finite(part)
         sums[:, _within(tile.columns, band)] += part
 
