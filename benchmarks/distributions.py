@@ -21,7 +21,7 @@ def ms(seconds):
 
 
 def models(p):
-    """Concentrated models, which are the slowest to sample."""
+    """About as concentrated as the brains in Dryden (2005)."""
     axes = dsp.wiener.uniform_frames(1, 11, p, seed=0).values[0]
     waves = dsp.wiener.uniform_frames(1, 10, p, seed=0, dtype=complex).values[0]
     a = 400 * p - np.append(0, np.geomspace(1500, 20_000, 9))

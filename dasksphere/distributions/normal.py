@@ -38,7 +38,9 @@ def _errors(p: int, a: np.ndarray, g: np.ndarray, width: int) -> _Errors:
 
     # The normal estimates from endless data, and their Kullback-Leibler divergence from the truth.
     variances = squares if not g.any() else exact.mean_covariance.diagonal()[: a.size]
-    fitted_a = np.where(a == 0, 0, (dimension - width / variances) / 2)
+    # Sigma is the identity off the axes, unless only one direction is left and so is estimated too.
+    floor = width / exact.squares[-1] if a.size == p - 1 and not g.any() else dimension
+    fitted_a = np.where(a == 0, 0, (floor - width / variances) / 2)
     fitted_g = (dimension - 2 * fitted_a) * means
     fitted = axes_contour(p, fitted_a, fitted_g, width)
     gain = (a - fitted_a) @ squares + (g - fitted_g) @ means

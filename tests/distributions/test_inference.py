@@ -190,6 +190,13 @@ def test_the_calibrated_direction_region_covers_on_anisotropic_data():
     assert not found[0].confidence_region().contains(-model.mu)
 
 
+@pytest.mark.parametrize("n", [100, 100_000])
+def test_the_interval_for_a_large_kappa_is_nearly_normal(n):
+    found = dsp.project(np.ones((n, 100)), "fourier", 3)
+    errors = (found.kappa_interval().values - 10) * np.sqrt(n)
+    np.testing.assert_allclose(errors, [-1.96, 1.96], atol=0.02)
+
+
 X = cohort_like(12, 30)
 
 

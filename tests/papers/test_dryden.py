@@ -158,6 +158,17 @@ def test_equation_14_the_approximation_improves_with_p(name):
         assert 0 <= abs(getattr(fine, error)) < abs(getattr(coarse, error)) / 100
 
 
+@pytest.mark.parametrize("name", ["bingham", "complex-bingham"])
+def test_equation_14_at_full_rank_sigma_is_the_whole_scatter_matrix(name):
+    model = table_1(name, 3)
+    x = model.sample(500, seed=0)
+    normal, exact = (type(model).fit(x, method=method) for method in ("normal", "exact"))
+    precisions = model.width / 2 / dsp.decompose(x, 3).eigenvalues.values
+    np.testing.assert_allclose(normal.concentrations, precisions[2] - precisions[:2])
+    lost = float(exact.loglik - normal.loglik) / 500
+    assert float(exact.normal_approximation().divergence) == pytest.approx(lost)
+
+
 def test_equation_14_the_normal_fit_and_its_diagnostic():
     model = table_1("bingham", 60)
     x = model.sample(30_000, seed=0)
