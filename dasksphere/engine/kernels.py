@@ -210,7 +210,7 @@ class RowFunction:
     def results(
         self, blocks: Iterable[Block], args: tuple[Any, ...]
     ) -> Iterator[tuple[slice, Any]]:
-        for tile in _tiles(blocks, 0, self.tile_size, 8):
+        for tile in _tiles(blocks, 0, self.tile_size, 1 if self.raw else 8):
             own = (None if arg is None else arg[tile.rows] for arg in args[: self.sliced])
             yield tile.rows, self.function(self._rows(tile), *own, *args[self.sliced :])
 

@@ -19,7 +19,7 @@ from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.spectrum import Spectrum, spectrum
 from dasksphere.errors import InputError, require_count, require_fraction
-from dasksphere.groups.response import as_response
+from dasksphere.groups.response import as_response, require_free_dims
 from dasksphere.labels.axes import Samples, labelled
 from dasksphere.labels.cohort import as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
@@ -84,6 +84,7 @@ def atypicality(
     k, level = require_count("n_components", n_components), require_fraction("level", level)
     response = as_response(x, space, sample_dim)
     op, features, shapes = response.op, response.cohort.features, response.shapes
+    require_free_dims(response.cohort, COMPONENT)
     most = min(op.n - 3, op.p - 1, response.dimension - (shapes is not None))
     if k > most:
         raise InputError(
@@ -98,8 +99,10 @@ def atypicality(
         **_per_subject(response.cohort.samples, calibration),
         within_limit=as_array(calibration, field="within_limit"),
         residual_limit=as_array(calibration, field="residual_limit"),
-        reference=labelled(as_array(calibration, (op.n,), field="reference"), ("rank",)),
-        standards=labelled(as_array(calibration, (2, 2), field="standards"), ("moment", "kind")),
+        reference=labelled(as_array(calibration, (op.n,), field="reference"), ("reference_rank",)),
+        standards=labelled(
+            as_array(calibration, (2, 2), field="standards"), ("standard", "distance_kind")
+        ),
         mean=features.label(model.mean),
         eigenvalues=labelled(model.values[:k], (COMPONENT,), component=numbers),
         eigenvectors=features.label(model.vectors[:k], COMPONENT, component=numbers),

@@ -14,7 +14,7 @@ from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_count
-from dasksphere.numerics.sphere import unit
+from dasksphere.numerics.sphere import length, unit
 
 _POOL, _POOL_PER_CLUSTER = 4096, 32
 _POOL_VALUES = 2**24  # a constant, so that the starts do not depend on the memory budget
@@ -71,7 +71,8 @@ class Workspace:
         """The centres (k, p) as unit vectors among the data's own features."""
         if self._coordinates is None:
             return centers
-        return unit(evaluate(self._coordinates.lift(centers))[0])
+        lifted = evaluate(self._coordinates.lift(centers))[0]
+        return lifted / np.maximum(length(lifted), 1e-300)[:, None]  # balanced data have no centre
 
 
 def _survey(rows: np.ndarray, numbers: range, chosen: np.ndarray) -> list[Any]:

@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 
 from dasksphere import plot
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.engine.lazy import as_array
 from dasksphere.errors import InputError, require_choice, require_count
 from dasksphere.groups import design, statistics
 from dasksphere.groups.maps import feature_maps
 from dasksphere.groups.permuted import PermutedSums
-from dasksphere.groups.response import Response, as_response
+from dasksphere.groups.response import Response, as_response, require_free_dims
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.permutation import Permutations
@@ -93,6 +94,7 @@ def compare(
     require_choice("test", test, TESTS)
     response = as_response(x, space, sample_dim)
     samples, features = response.cohort.samples, response.cohort.features
+    require_free_dims(response.cohort, "group")
     factor, codes = design.read_groups(samples, groups), design.read_strata(samples, strata)
     others = design.read_covariates(samples, covariates)
     _require_suited(test, factor, adjusted=bool(others) or codes.any(), n_components=n_components)
@@ -141,6 +143,7 @@ def regress(
     """
     response = as_response(x, space, sample_dim)
     samples, features = response.cohort.samples, response.cohort.features
+    require_free_dims(response.cohort, "term", "coefficient")
     model, codes = design.read_covariates(samples, covariates), design.read_strata(samples, strata)
     names = [predictor.name for predictor in model]
     if not names or len(set(names)) < len(names):
@@ -169,7 +172,7 @@ def _permuted_sums(response: Response, strata: np.ndarray, count: int, seed: Any
     if count > MOST_PERMUTATIONS:
         raise InputError(f"n_permutations={count:,} is past the limit of {MOST_PERMUTATIONS:,}.")
     # One number stands for the seed, so that every term, map and retried task permutes alike.
-    entropy = int(np.random.default_rng(seed).integers(2**63))
+    entropy = entropy_of(seed)
     return PermutedSums(response.op, Permutations(strata, count, entropy))
 
 

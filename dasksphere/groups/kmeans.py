@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError, require_count, require_fraction
 from dasksphere.groups.clustering import Workspace, by_inner_products
+from dasksphere.groups.response import require_free_dims
 from dasksphere.labels.cohort import Cohort, as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.kmeans import Moves, contrasts, find_moves, fit_centers, spread_seeds
@@ -58,9 +60,10 @@ def kmeans(
     all restarts together, and twice more; the file `checkpoint` keeps their centres.
     """
     cohort, k = as_cohort(x, sample_dim), require_count("n_clusters", n_clusters)
+    require_free_dims(cohort, "cluster")
     tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
     given = None if init is None else _given_start(cohort, init, k)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(entropy_of(seed))
     # Coordinates are fixed only up to a rotation, so outside centres cannot be put among them.
     work = Workspace.of(cohort.operator(), k, rng, reduce=init is None)
     op, rngs = work.op, rng.spawn(work.restarts(n_init, k))

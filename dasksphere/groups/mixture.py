@@ -10,12 +10,14 @@ import xarray as xr
 
 from dasksphere.distributions.base import Distribution
 from dasksphere.distributions.draws import random_rows
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.distributions.von_mises_fisher import VonMisesFisher
 from dasksphere.distributions.watson import ComplexWatson, Watson
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.groups.clustering import Workspace, by_inner_products
+from dasksphere.groups.response import require_free_dims
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
@@ -53,7 +55,7 @@ class Mixture(Result):
         n_init: int | None = None,
         common_kappa: bool = False,
         tol: float = 1e-9,
-        max_iter: int = 2000,
+        max_iter: int = 10_000,
         sample_dim: Hashable | None = None,
         checkpoint: PathLike | None = None,
     ) -> Self:
@@ -66,13 +68,14 @@ class Mixture(Result):
         are as for `kmeans`; it runs at once.
         """
         cohort, k = as_cohort(x, sample_dim), require_count("n_components", n_components)
+        require_free_dims(cohort, "cluster")
         tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
         name, op = getattr(family, "__name__", family), cohort.operator()
         require_choice("family", name, _FAMILIES)
         _FAMILIES[name]._require_field(op.is_complex)
         if op.p < 2:
             raise InputError("The samples have one feature; a sphere needs at least 2.")
-        kind, rng = _kind(name, op.p, bool(common_kappa)), np.random.default_rng(seed)
+        kind, rng = _kind(name, op.p, bool(common_kappa)), np.random.default_rng(entropy_of(seed))
         work = Workspace.of(op, k, rng)
         model, loglik, n_iter, at_floor = _search(
             work, kind, k, work.restarts(n_init, k), rng, tol, max_iter, checkpoint

@@ -117,11 +117,14 @@ class Result:
     def to_dataset(self) -> xr.Dataset:
         """Every variable, with its description, and the settings as attributes.
 
-        A coordinate that has a variable's name gets "_coordinate" added to it.
+        A coordinate named as a variable, or as another's dimension, gets "_coordinate" added.
         """
         variables = self.variables
+        dims = {dim for array in variables.values() for dim in array.dims}
         described = (
-            saving.set_apart(array, variables).assign_attrs(long_name=self._declared[name].__doc__)
+            saving.set_apart(array, {*variables, *(dims - set(array.dims))}).assign_attrs(
+                long_name=self._declared[name].__doc__
+            )
             for name, array in variables.items()
         )
         merged = xr.merge(described, compat="override", join="exact", combine_attrs="override")

@@ -6,7 +6,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-# A restart is given up when this many more steps at its present pace would not catch the leader.
+# A restart rests while this many more steps at its present pace would not catch the leader. It
+# runs again if the leader fails.
 _HORIZON = 200
 
 
@@ -60,7 +61,7 @@ def race(restarts: Sequence[R], advance: Callable[[list[R]], Any], max_iter: int
         leader = max(restarts, key=lambda restart: restart.objective)
         live = [
             restart
-            for restart in live
+            for restart in restarts
             if not restart.done and restart.objective + _HORIZON * restart.gain >= leader.objective
         ]
         if not live:

@@ -10,10 +10,11 @@ import xarray as xr
 from dasksphere import plot
 from dasksphere.decomposition import Decomposition, decompose
 from dasksphere.engine.checkpoint import Checkpoint
+from dasksphere.engine.lazy import Array
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.labels.axes import coords_on, labelled
-from dasksphere.labels.cohort import Cohort
+from dasksphere.labels.cohort import Cohort, as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import shape_space
 from dasksphere.numerics.procrustes import Sums, Superimposition, aligned_dtype, find_mean
@@ -135,12 +136,7 @@ def procrustes(
     require_choice("tangent", tangent, shape_space.TANGENTS)
     tol = require_fraction("tol", _DEFAULT_TOL[loss] if tol is None else tol)
     max_iter = require_count("max_iter", max_iter)
-    specimens = Specimens.of(landmarks, sample_dim)
-    if specimens.cohort.samples.single:
-        raise InputError(
-            f"The data have shape {specimens.cohort.shape[1:]}; procrustes needs the dimensions "
-            "(specimen, landmark, coordinate)."
-        )
+    specimens = Specimens.of(as_cohort(landmarks, sample_dim))
     method, specimens = Superimposition(loss, bool(scale), bool(reflect)), specimens.persist()
     mean, sums, n_iter = _fit_mean(specimens, method, tol, max_iter, checkpoint)
     if sums.mirrored and not reflect:
@@ -193,7 +189,18 @@ def _per_specimen(
     landmarks = template.isel({features.dims[1]: 0}, drop=True).coords
     return {
         "aligned": aligned.assign_attrs(features.attrs),
-        "missing": samples.label(records["missing"], features.dims[0]).assign_coords(landmarks),
-        **{name: samples.label(records[name]) for name in ("distances", "sizes", "mirrored")},
+        "missing": samples.label(_field(records, "missing"), features.dims[0]).assign_coords(
+            landmarks
+        ),
+        **{
+            name: samples.label(_field(records, name))
+            for name in ("distances", "sizes", "mirrored")
+        },
         "weights": None if cohort.weights is None else samples.label(cohort.weights),
     }
+
+
+def _field(records: Array, name: str) -> Array:
+    """A copy, since a view of a small field would keep every whole record in memory."""
+    view = records[name]
+    return view.copy() if isinstance(view, np.ndarray) else view.map_blocks(np.copy)

@@ -56,7 +56,7 @@ class SphericalMixture(ClusterMixin, BaseEstimator):
         common_kappa: bool = False,
         n_init: int | None = None,
         tol: float = 1e-9,
-        max_iter: int = 2000,
+        max_iter: int = 10_000,
         random_state: Any = 0,
     ) -> None:
         self.n_clusters = n_clusters

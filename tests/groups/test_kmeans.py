@@ -71,6 +71,7 @@ def test_restarts_share_their_reads_and_wide_data_need_two():
 
 def test_resumes_saves_and_matches_by_label(tmp_path):
     x = xr.DataArray(clusters(noise=3)[0], {"sample": range(90), "word": list("abcdef")})
+    x = x.assign_coords(cluster=x.sample % 2, labels=x.sample % 3)  # names that the result uses
     with pytest.raises(dsp.ConvergenceError):
         dsp.kmeans(x, 4, max_iter=3, checkpoint=tmp_path / "state")
     with pytest.raises(dsp.StoreError, match="seed"):
@@ -85,6 +86,7 @@ def test_resumes_saves_and_matches_by_label(tmp_path):
     ("x", "k", "message"),
     [
         (np.eye(3), 4, "too many for 3 samples"),
+        (xr.DataArray(np.eye(3), dims=("sample", "cluster")), 2, "rename it"),
         (np.eye(3), 0, "n_clusters"),
         (np.tile(np.eye(2), (5, 1)), 3, "only 2 distinct"),
         (np.eye(4, 3), 2, "Sample 3 has zero length"),

@@ -87,14 +87,19 @@ def test_weights_count_as_repeats():
     assert_allclose(found.bic, dsp.Mixture.fit(x.repeat(weights, 0), 2, family=dsp.Watson).bic)
 
 
-def test_no_component_collapses():
-    x = draws(dsp.VonMisesFisher)
-    found = dsp.Mixture.fit(np.concatenate([x, [[1, 0, 0.9, 0]]]), 3)
-    assert found.weights.min() * 401 > 2.5
-    with pytest.warns(UserWarning, match=r"Components \[2\] collapse"):
-        found = dsp.Mixture.fit(np.concatenate([x, [[-1, 0, 0, 0]] * 2]), 3)
-    assert_allclose(found.kappa[:2], [20, 60], rtol=0.2)
-    assert found.kappa[2] < 1e4
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_that_collapse_give_way_to_those_that_lagged(seed):
+    x = np.concatenate([draws(dsp.VonMisesFisher), [[-1, 0, 0, 0]] * 2])
+    found = dsp.Mixture.fit(x, 3, seed=seed)
+    assert found.kappa.max() < 1e4
+
+
+def test_kappa_is_bounded_where_every_run_collapses():
+    x = np.concatenate([draws(dsp.VonMisesFisher)[:300], [[-1, 0, 0, 0]] * 30])
+    with pytest.warns(UserWarning, match=r"Components \[1\] collapse"):
+        found = dsp.Mixture.fit(x, 2)
+    assert_allclose(found.kappa[0], 20, rtol=0.1)
+    assert found.kappa[1] < 1e4
     with pytest.raises(dsp.InputError, match="collapsed"):
         dsp.Mixture.fit(np.tile(np.eye(3), (5, 1)), 3)
 

@@ -162,7 +162,7 @@ def test_bad_specimens_are_named(where, value, message):
     ("x", "options", "message"),
     [
         (np.ones((8, 2, 30)), {}, "Check that the axes"),
-        (np.eye(3), {}, "needs the dimensions"),
+        (np.eye(3), {}, "have the dimensions"),
         (np.ones((4, 4, 2), complex), {}, "must be real"),
         (np.ones((4, 4, 2)), {"tangent": "full"}, "'partial'"),
         (np.ones((4, 4, 2)), {"tol": 0}, "tol"),
