@@ -216,7 +216,7 @@ def graphs(keep_in):
 
 def huge(keep_in):
     p = 300_000
-    n = 1000 * int(1.1 * psutil.virtual_memory().total / (4 * p) / 1000 / 0.83 + 1)  # on disk, too
+    n = 1000 * int(1.03 * psutil.virtual_memory().total / (4 * p) / 1000 / 0.83 + 1)  # on disk, too
     with (
         cortical_store((n, p), (1, p), keep_in) as path,
         cluster_of(2, "2GB") as client,

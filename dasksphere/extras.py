@@ -11,5 +11,5 @@ def require(module: str, *, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"This needs {module}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'dasksphere[{extra}]'"
+            f"Install it, from dasksphere's source folder, with: pip install '.[{extra}]'"
         ) from error

@@ -125,7 +125,9 @@ def _with_keeping(op: Operator, cost: Cost) -> Cost:
     if layout.keeps:
         seconds += layout.nbytes / _READ_RATE / min(layout.lanes, len(layout.stored))
         reading = decoding_bytes(layout, layout.bytes_of(layout.stored))
-        memory = int(layout.nbytes * _HEAP) + max(memory, reading * min(layout.slots, len(layout.stored)))
+        memory = int(layout.nbytes * _HEAP) + max(
+            memory, reading * min(layout.slots, len(layout.stored))
+        )
     seconds += cost.moved / layout.resources.processes / _NETWORK_RATE
     return cost._replace(seconds=seconds, memory=memory + min(_OVERHEAD, 4 * layout.nbytes))
 
@@ -193,6 +195,8 @@ def _krylov_cost(op: Operator, shape: KrylovShape, tol: float) -> Cost:
     basis = capacity * (size + other) * op.dtype.itemsize
     solving = basis + (5 * size + 2 * other) * vector
     remote = op.matrix.layout.resources.workers > 0
+    if remote:  # vectors and sums are copied on their way between processes
+        working, solving = working + size * vector, solving + 2 * size * vector
     memory = working if remote else max(solving, basis + working + (2 * size + other) * vector)
     moved = each.moved((other if side == "cells" else size) * vector) + remote * other * vector
     # Every pass goes out through the caller's link, and comes back through it.

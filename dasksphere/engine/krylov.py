@@ -25,6 +25,7 @@ from dasksphere.numerics.spectra import EPS, Components, Question
 from dasksphere.numerics.sums import ProductSum
 
 _SINGLE_SPREAD = 5e8  # times tol: how far the eigenvalues may fall before float32 is given up
+_SINGLE_CANCELLATION = 1e10  # times tol: and how far the squared mean may exceed the variance
 _LAST_STRETCH = 30  # times tol: so near the end, multiplying only the laggards takes no more passes
 
 
@@ -33,19 +34,19 @@ class Sums(NamedTuple):
 
     images: list[tuple[Positions, np.ndarray]]  # M* V, piece by piece
     products: np.ndarray  # M M* V
-    squares: np.ndarray  # of M's rows, or their sum
+    squares: np.ndarray  # of M's rows or summed: whole, and then the part that float32 multiplied
 
 
 def _multiply_columns(blocks: Iterable[Block], vectors: np.ndarray, *, single: bool) -> Sums:
     images: list[tuple[Positions, np.ndarray]] = []
-    products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros(vectors.shape[1])
+    products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros((2, vectors.shape[1]))
     factor = Factor(vectors.conj())
 
     def add(tile: Block) -> None:
         panel, tile_squares = kernels.checked_panel(tile, single)
         image = panel.mixed(factor).conj()
         products.add_product(image, panel)
-        squares[:] += tile_squares
+        squares[:] += tile_squares, panel.residual_squares
         images.append((tile.columns, image))
 
     kernels.each_product_tile(add, blocks, 1)
@@ -63,7 +64,7 @@ def _multiply_rows(
 ) -> Sums:
     """The products get one more row, the mean, rounded as they are so that it cancels."""
     images: list[tuple[Positions, np.ndarray]] = []
-    squares = np.zeros(())
+    squares = np.zeros(2)
     products = ProductSum((len(vectors) + 1, vectors.shape[1]), vectors.dtype)
     factor = Factor(vectors.conj())
 
@@ -71,10 +72,10 @@ def _multiply_rows(
         panel, tile_squares = kernels.checked_panel(tile, single)
         roots = kernels.root_shares(question, n, tile.rows)
         factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
+        squares[:] += np.stack([tile_squares, panel.residual_squares]) @ factors**2
         panel = panel.scaled(factors).T
         image = panel.mixed(factor).conj() - np.outer(offset, roots)
         products.add_product(np.vstack([image, roots]), panel)
-        squares[...] += tile_squares @ factors**2
         images.append((tile.rows, image))
 
     kernels.each_product_tile(add, blocks, 0)
@@ -95,6 +96,7 @@ class Product(NamedTuple):
     products: np.ndarray  # A A* V
     mean: np.ndarray
     magnitude: float  # the trace of A A* before centring
+    rounded: float  # the part of it that was multiplied in float32
 
 
 class _SampleSide:
@@ -112,19 +114,23 @@ class _SampleSide:
             weights -= weights.sum(axis=1, keepdims=True) * shares
         images, products, squares = self._sums(np.vstack([weights, shares]) / self.known, single)
         if self.op.unit:
-            self.known = self.op.matrix.frame.lengths(squares)
+            self.known = self.op.matrix.frame.lengths(squares[0])
         products = products[:-1] / self.known
         if self.question.center:
             products -= (products @ shares)[:, None]
-        magnitude = 1.0 if self.op.unit else float(shares @ squares)
-        return Product(images[:-1], products * roots, images[-1].conj(), magnitude)
+        traces = squares @ (shares / self.known**2)
+        return Product(images[:-1], products * roots, images[-1].conj(), *traces)
+
+    def leave_single(self) -> None:
+        if self.op.unit:
+            (self.known,) = evaluate(self.op.lengths())
 
     def _sums(self, weights: np.ndarray, single: bool) -> tuple[np.ndarray, ...]:
         matrix = self.op.matrix
         if not self.spanning:
             images = evaluate(self.op.lift(weights.conj()))[0]
             (sums,) = evaluate(self.op.inner_and_squares(images))
-            return images.conj(), sums[:, :-1].T, sums[:, -1].real
+            return images.conj(), sums[:, :-1].T, np.outer([1, 0], sums[:, -1].real)
         kernel = partial(_multiply_columns, single=single)
         (sums,) = evaluate(
             matrix.total(matrix.layout.columns, kernel, weights, sum_bytes=weights.nbytes)
@@ -160,7 +166,10 @@ class _FeatureSide:
             images -= np.outer(left_over, roots)
             products = products - np.outer(left_over, mean)
             self.known = mean
-        return Product(images, products, mean, float(sums.squares))
+        return Product(images, products, mean, *sums.squares)
+
+    def leave_single(self) -> None:
+        """Nothing rounded is kept: each pass corrects for an error in the mean."""
 
     def split(
         self, vectors: np.ndarray, images: np.ndarray, sizes: np.ndarray
@@ -197,13 +206,18 @@ def components(
     step_width = width
     for _ in range(most_passes - 1):
         saved.save({**lanczos.state(), "single": single, "graded": graded, "known": side.known})
-        images, products, mean, magnitude = side.multiply(lanczos.block(step_width), single)
+        images, products, mean, magnitude, rounded = side.multiply(
+            lanczos.block(step_width), single
+        )
         floor = spectra.rank_floor(min(op.n, op.p), magnitude)
         ritz = lanczos.step(images, products, floor)
         del images, products
         scale = _residual_scale(ritz.values[:k], magnitude, floor, tol)
         residuals, step_width = ritz.residuals[:k] / scale, width
-        if not graded and _lost_in_rounding(ritz.values[:k], magnitude, single, center, tol):
+        values = np.r_[np.vdot(mean, mean).real, ritz.values[:k]] if center else ritz.values[:k]
+        if not graded and _lost_in_rounding(values, magnitude, rounded, center, tol):
+            if single:
+                side.leave_single()
             # Products of the Ritz vectors are each rounded in proportion to their own size.
             single, graded = False, True
             lanczos.restart(ritz, width)
@@ -234,12 +248,17 @@ def _residual_scale(values: np.ndarray, magnitude: float, floor: float, tol: flo
 
 
 def _lost_in_rounding(
-    values: np.ndarray, magnitude: float, single: bool, center: bool, tol: float
+    values: np.ndarray, magnitude: float, rounded: float, center: bool, tol: float
 ) -> bool:
-    """Whether products of mixed vectors, rounded to the largest's size, hide the smallest."""
-    largest_rounded = values[0 if center else min(1, len(values) - 1)]
-    too_wide = single and largest_rounded > _SINGLE_SPREAD * tol * values[-1]
-    return bool(too_wide or EPS * magnitude > tol * values[-1])
+    """Whether products of mixed vectors, rounded to the largest's size, hide the smallest.
+
+    `values` starts with the common direction's, which a split takes out unless outliers mislead it.
+    """
+    rest = magnitude - values[0]
+    largest_rounded = max(values[1:].max(initial=0.0), rounded - 2 * rest)
+    too_wide = largest_rounded > _SINGLE_SPREAD * tol * values[-1]
+    total_cancels = center and magnitude > _SINGLE_CANCELLATION * tol * rest
+    return bool((rounded and (too_wide or total_cancels)) or EPS * magnitude > tol * values[-1])
 
 
 def _components(

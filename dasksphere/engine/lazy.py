@@ -162,5 +162,6 @@ def evaluate(*values: Any, keep: bool = False, **options: Any) -> tuple[Any, ...
     if not any(map(is_dask_collection, values)):
         return values
     run = dask.persist if keep else dask.compute
-    with progress():
+    # An iteration's vectors go in its graph on purpose: scattered data die with their worker.
+    with progress(), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         return run(*values, traverse=False, **options)

@@ -77,6 +77,10 @@ class PlainPanel:
         """Each row times its factor."""
         return type(self)(self.values * factors[:, None])
 
+    @property
+    def residual_squares(self) -> np.ndarray:
+        return np.zeros(len(self.values))
+
     def squared_lengths(self) -> np.ndarray:
         return squared_lengths(self.values)
 

@@ -108,6 +108,26 @@ def test_float32_data_whose_rounding_is_not_random(route, kind):
     assert errors(awkward(kind, *ROUTES[route]), route).max() < 1e-6
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_float32_shares_survive_a_large_mean(route):
+    x = (1e4 + 30 * with_spectrum(*ROUTES[route], SPECTRA["brains"][1:] * 500)).astype(np.float32)
+    options = {"center": True, "space": "euclidean"}
+    pcs, truth = dsp.decompose(x, 3, method=route.split()[-1], **options), dense_truth(x, **options)
+    np.testing.assert_allclose(pcs.explained, truth.values[:3] / truth.values.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_float32_with_an_outlier_that_misleads_the_split(route):
+    rng = np.random.default_rng(0)
+    x = 1e3 + with_spectrum(*ROUTES[route], SPECTRA["brains"][1:] * 2e4)
+    x[0] = 1e6 * rng.standard_normal(x.shape[1])
+    x, weights = x.astype(np.float32), np.r_[0, rng.lognormal(0, 3, len(x) - 1)]
+    pcs = dsp.decompose(dsp.Cohort(x, weights=weights), 5, method=route.split()[-1])
+    np.testing.assert_allclose(
+        pcs.eigenvalues, dense_truth(x, weights=weights).values[:5], rtol=1e-6
+    )
+
+
 @pytest.mark.parametrize("route", ["gram", "scatter"])
 @pytest.mark.parametrize(
     ("spectrum", "passes"), [("all but 1e-6", 2), ("falls by 1e6", 3), ("falls by 1e16", 3)]
