@@ -18,6 +18,7 @@ lint: $(VENV)/.with-dev
 	$(BIN)/lint-imports
 
 examples: $(VENV)/.with-dev
+	$(BIN)/python docs/run_examples.py
 	PATH="$(abspath $(BIN)):$$PATH" jupyter execute examples/*.ipynb
 
 $(BIN)/python:

@@ -36,7 +36,7 @@ def reread(
 ) -> Reread | None:
     """The second read that k eigenvalues need to meet `tol`, if any."""
     factors = _factors(gram, question.unit) * np.sqrt(question.all_shares(len(gram.probe)))
-    need = spectra.shortfall(basis, spectra.single_errors(gram, factors, basis.vectors[:, :k]), tol)
+    need = spectra.shortfall(gram, factors, basis, k, tol)
     if need != "rotation":
         return Reread(None) if need else None
     # Rows of equal length, neither weighted nor centred, keep every sample's own accuracy.

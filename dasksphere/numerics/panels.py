@@ -148,7 +148,9 @@ class SplitPanel:
     def _in_range(self) -> bool:
         low, high = _SAFE_SQUARES
         squares = self.residual_squares
-        return bool(squares.max() < high) and not self.residual[squares < low].any()
+        tiny = squares < low
+        too_short = self.left[tiny & (np.abs(self.left) ** 2 * self.right_square < low)].any()
+        return bool(squares.max() < high) and not (too_short or self.residual[tiny].any())
 
 
 Panel = PlainPanel | SplitPanel

@@ -20,7 +20,7 @@ def reread(
     scatter: Summary, basis: Eigenbasis, question: Question, k: int, tol: float
 ) -> Reread | None:
     """The second read that k eigenvalues need to meet `tol`, if any."""
-    need = spectra.shortfall(basis, spectra.single_errors(scatter, 1.0, basis.vectors[:, :k]), tol)
+    need = spectra.shortfall(scatter, 1.0, basis, k, tol)
     if need is None:
         return None
     turn = basis.vectors.conj().T if need == "rotation" else None

@@ -93,24 +93,30 @@ def graded_root(product: np.ndarray, uncentred: np.ndarray | None = None) -> np.
     return sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
 
-def single_errors(summary: Summary, factors: np.ndarray | float, vectors: np.ndarray) -> np.ndarray:
-    """How far float32 rounding may have moved the eigenvalue of each column of `vectors`.
-
-    `factors` scale the rows of the summarised matrix into those of the decomposed one.
-    """
-    if not summary.rounded.any():
+def _single_errors(summary: Summary, rounded: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """How far float32 rounding may have moved the eigenvalue of each column of `vectors`."""
+    if not rounded.any():
         return np.zeros(vectors.shape[1])
     # Identical rows are rounded alike, so their errors add up rather than average out.
     _, kind, copies = np.unique(summary.rounded, return_inverse=True, return_counts=True)
-    exposure = (summary.rounded * copies[kind] * np.square(factors)) @ np.abs(vectors) ** 2
+    exposure = (rounded * copies[kind]) @ np.abs(vectors) ** 2
     return _SAFETY * max(summary.relative_drift(), _SINGLE_ROUNDING / 16) * exposure
 
 
-def shortfall(basis: Eigenbasis, errors: np.ndarray, tol: float) -> str | None:
-    """What the leading eigenvalues still need: nothing, "float64" or "rotation"."""
-    values = basis.values[: len(errors)]
+def shortfall(
+    summary: Summary, factors: np.ndarray | float, basis: Eigenbasis, k: int, tol: float
+) -> str | None:
+    """What k eigenvalues and their shares still need: nothing, "float64" or "rotation".
+
+    `factors` scale the rows of the summarised matrix into those of the decomposed one.
+    """
+    values, rounded = basis.values[:k], summary.rounded * np.square(factors)
+    errors = _single_errors(summary, rounded, basis.vectors[:, :k])
     double_error = EPS * (basis.values[0] + basis.magnitude) / 2
-    if np.all(errors + double_error < tol * values):
+    if 16 * EPS * basis.magnitude > tol * basis.trace:  # centring has cancelled the total
+        return "rotation"
+    total_holds = not rounded.any() or summary.relative_drift() * rounded.sum() <= tol * basis.trace
+    if total_holds and np.all(errors + double_error < tol * values):
         return None
     # Rounding alone has eigenvalues of about this size, which are no guide to the true ones.
     at_least = values - 2 * np.sqrt(len(basis.vectors)) * errors

@@ -128,6 +128,12 @@ def test_float32_with_an_outlier_that_misleads_the_split(route):
     )
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_float32_constants_too_small_to_invert(route):
+    x = np.full(ROUTES[route], 2.0**-140, np.float32)
+    np.testing.assert_allclose(dsp.decompose(x, 1, method=route.split()[-1]).eigenvalues, 1)
+
+
 @pytest.mark.parametrize("route", ["gram", "scatter"])
 @pytest.mark.parametrize(
     ("spectrum", "passes"), [("all but 1e-6", 2), ("falls by 1e6", 3), ("falls by 1e16", 3)]
