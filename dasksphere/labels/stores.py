@@ -145,7 +145,13 @@ def _pick(
         return arrays[variable], None
     # Covariates stored as variables, such as age, are as useful as coordinates.
     beside = [key for key in data if key != variable and arrays[key].ndim == 1]
-    return arrays[variable], dataset.set_coords(beside)[variable]
+    return arrays[variable], _with_unpacked_coords(dataset.set_coords(beside)[variable])
+
+
+def _with_unpacked_coords(labels: xr.DataArray) -> xr.DataArray:
+    """Coordinates of several dimensions, such as cell areas, were left packed like the data."""
+    packed = {key: each for key, each in labels.coords.variables.items() if each.ndim > 1}
+    return labels.assign_coords(xr.decode_cf(xr.Dataset(packed), decode_timedelta=False).variables)
 
 
 def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:

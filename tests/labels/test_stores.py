@@ -204,3 +204,18 @@ def test_a_flipped_bit_or_a_chunk_of_another_size_is_an_error(tmp_path):
     for name in ("x.zarr", "y.zarr"):
         with pytest.raises(dsp.StoreError, match="corrupt"):
             dsp.decompose(tmp_path / name, 2).compute()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_packed_coordinates_of_several_dimensions_are_unpacked(tmp_path, zarr_format):
+    area = 100 + np.arange(40.0).reshape(5, 8)
+    dataset = xr.Dataset(
+        {"x": (("subject", "i", "j"), VALUES.reshape(12, 5, 8))}, {"area": (("i", "j"), area)}
+    )
+    packing = {"dtype": "i2", "scale_factor": 0.5, "add_offset": 99, "_FillValue": -1}
+    dataset.to_zarr(
+        tmp_path, zarr_format=zarr_format, encoding={"area": packing}, consolidated=False
+    )
+    pcs = dsp.decompose(dsp.Cohort(tmp_path, feature_weights="area"), 2).compute()
+    truth = dense_truth(VALUES * np.sqrt(area.ravel()))
+    np.testing.assert_allclose(pcs.eigenvalues, truth.values[:2], rtol=1e-9)
