@@ -21,7 +21,7 @@ from dasksphere.engine.locations import Location, PathLike
 from dasksphere.engine.resources import Resources
 from dasksphere.engine.zarr_source import StrictStore
 from dasksphere.errors import StoreError
-from dasksphere.labels import replacing
+from dasksphere.labels import escaping, replacing
 from dasksphere.labels.axes import Features, coords_on
 from dasksphere.labels.stores import open_node, strict_source
 
@@ -122,6 +122,7 @@ def _encode(
     settings = dataset.attrs
     header: dict[str, Any] = {"format": FORMAT_VERSION, "kind": kind, "settings": settings}
     header["variables"] = list(dataset.data_vars)
+    ours = {}
     if features is not None:
         dataset = dataset.assign_coords(
             set_apart(xr.Dataset(coords=features.coords), dataset.data_vars).coords
@@ -134,16 +135,20 @@ def _encode(
         }
         for field, name in _FEATURE_ARRAYS.items():
             if getattr(features, field) is not None:
-                dataset[name] = features.dims, getattr(features, field)
+                ours[name] = xr.Variable(features.dims, getattr(features, field))
     stacked = {
         d: i.names
         for d, i in dataset.indexes.items()
         if d in dataset.dims and isinstance(i, pd.MultiIndex)
     }
     dataset = dataset.reset_index(list(stacked))
-    header |= {"stacked": stacked, "arrays": list(dataset.variables)}
-    variables = {name: _storable(variable) for name, variable in dataset.variables.items()}
-    dataset = xr.Dataset(variables, attrs=_plain(settings)).set_coords(list(dataset.coords))
+    reserved = (*header["variables"], *_FEATURE_ARRAYS.values(), replacing.MARKER)
+    stored = escaping.stored_names(dataset.coords, reserved)
+    arrays = {stored.get(name, name): each for name, each in dataset.variables.items()} | ours
+    header |= {"stacked": stacked, "arrays": list(arrays)}
+    header["renamed"] = {new: name for name, new in stored.items() if new != name}
+    variables = {name: _storable(variable) for name, variable in arrays.items()}
+    dataset = xr.Dataset(variables, attrs=_plain(settings)).set_coords(list(stored.values()))
     return dataset, _plain(header)
 
 
@@ -270,18 +275,18 @@ def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
     for variable in dataset.variables.values():
         variable.encoding = {}
         variable.attrs.pop("_FillValue", None)
+    arrays = {
+        field: dataset[name].values for field, name in _FEATURE_ARRAYS.items() if name in dataset
+    }
+    coords = {header["renamed"].get(name, name): c for name, c in dataset.coords.variables.items()}
+    dataset = xr.Dataset({name: dataset.variables[name] for name in header["variables"]}, coords)
     dataset = dataset.set_index(header["stacked"])
     names, features = header["variables"], None
     if (saved := header.get("features")) is not None:
         dims = tuple(saved["dims"])
-        arrays = {
-            field: dataset[name].values
-            for field, name in _FEATURE_ARRAYS.items()
-            if name in dataset
-        }
-        coords = coords_on(_put_back(dataset.coords.to_dataset(), names).coords, dims)
+        labels = coords_on(_put_back(dataset.coords.to_dataset(), names).coords, dims)
         features = Features(
-            dims, tuple(saved["shape"]), coords, saved["named"], attrs=saved["attrs"], **arrays
+            dims, tuple(saved["shape"]), labels, saved["named"], attrs=saved["attrs"], **arrays
         )
     variables = {name: _put_back(dataset[name], names) for name in names}
     return Contents(header["kind"], variables, header["settings"], features)

@@ -77,6 +77,22 @@ def test_a_coordinate_may_share_a_variables_name(tmp_path):
     np.testing.assert_allclose(loaded.transform(x), loaded.scores, atol=1e-14)
 
 
+@pytest.mark.filterwarnings("error")
+def test_coordinates_keep_any_name(tmp_path):
+    names = ["age at scan", "age_at_scan", "kg/m2", "a\\b", "..", "zarr.json", 3, "Group"]
+    x = labelled_volume().rename(x="m/z")
+    x = x.assign_coords({name: ("subject", np.arange(12) + i) for i, name in enumerate(names)})
+    x = x.assign_coords(feature_mask=x.area > 1.5, feature_weights=x.area**2)
+    pcs = dsp.decompose(dsp.Cohort(x, feature_weights="area"), 2)
+    pcs.save(tmp_path / "r.zarr")
+    pcs.save(tmp_path / "r.zarr", overwrite=True)
+    loaded = dsp.load(tmp_path / "r.zarr")
+    xr.testing.assert_equal(loaded.eigenvectors, pcs.eigenvectors)
+    for name in names:
+        np.testing.assert_array_equal(loaded.scores.coords[name], x.coords[name])
+    np.testing.assert_allclose(loaded.transform(x.sortby(-x["m/z"])), pcs.scores, atol=1e-12)
+
+
 def test_a_large_result_loads_lazily(tmp_path, pcs, monkeypatch):
     pcs.save(tmp_path / "r.zarr")
     monkeypatch.setattr(saving, "_CHUNK_BYTES", 400)
