@@ -1,10 +1,13 @@
 """Keeping names and attributes from meaning something to zarr or xarray in a saved result."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 # A slash starts a subgroup, and xarray lists an array's coordinates with spaces between them.
 _UNSAFE = re.compile(r"[\s/\\]|^\.|^$")
+PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_DECODED = (*PACKING, "dtype", "calendar", "coordinates")
 
 
 def stored_names(names: Iterable[Hashable], reserved: Iterable[str]) -> dict[Hashable, str]:
@@ -17,3 +20,12 @@ def stored_names(names: Iterable[Hashable], reserved: Iterable[str]) -> dict[Has
             stored[name] += "_"
         taken.add(stored[name].casefold())
     return stored
+
+
+def decoding_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes by which xarray would change an array's values as it reads them."""
+    return {
+        key: value
+        for key, value in attrs.items()
+        if key in _DECODED or (key == "units" and "since" in str(value))
+    }

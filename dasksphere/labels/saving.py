@@ -147,6 +147,7 @@ def _encode(
     arrays = {stored.get(name, name): each for name, each in dataset.variables.items()} | ours
     header |= {"stacked": stacked, "arrays": list(arrays)}
     header["renamed"] = {new: name for name, new in stored.items() if new != name}
+    header["attrs"] = {name: escaping.decoding_attrs(each.attrs) for name, each in arrays.items()}
     variables = {name: _storable(variable) for name, variable in arrays.items()}
     dataset = xr.Dataset(variables, attrs=_plain(settings)).set_coords(list(stored.values()))
     return dataset, _plain(header)
@@ -169,7 +170,9 @@ def _storable(variable: xr.Variable) -> xr.Variable:
         chunks = da.core.normalize_chunks("auto", values.shape, _CHUNK_BYTES, np.dtype(float))
         chunks = tuple(max(sizes[0], 1) for sizes in chunks)
     encoding = {"chunks": chunks, "compressors": (*_compression(values.dtype), Crc32cCodec())}
-    return xr.Variable(variable.dims, values, _plain(variable.attrs), encoding)
+    withheld = escaping.decoding_attrs(variable.attrs)
+    attrs = {key: value for key, value in variable.attrs.items() if key not in withheld}
+    return xr.Variable(variable.dims, values, _plain(attrs), encoding)
 
 
 def _compression(dtype: np.dtype) -> tuple[ZstdCodec, ...]:
@@ -272,9 +275,10 @@ def load(path: PathLike, storage_options: Mapping[str, Any] | None) -> Contents:
 
 
 def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
-    for variable in dataset.variables.values():
+    for name, variable in dataset.variables.items():
         variable.encoding = {}
         variable.attrs.pop("_FillValue", None)
+        variable.attrs |= header["attrs"][name]
     arrays = {
         field: dataset[name].values for field, name in _FEATURE_ARRAYS.items() if name in dataset
     }

@@ -15,6 +15,7 @@ from dasksphere.engine.local_chunks import ends_in_blosc
 from dasksphere.engine.locations import Location, PathLike, reason
 from dasksphere.engine.zarr_source import StrictStore, ZarrSource
 from dasksphere.errors import InputError, StoreError
+from dasksphere.labels.escaping import PACKING
 from dasksphere.labels.inputs import (
     Parts,
     find_sample_dim,
@@ -25,7 +26,6 @@ from dasksphere.labels.inputs import (
 from dasksphere.labels.replacing import latest_whole
 
 StoreLike = PathLike | Store | zarr.Array | zarr.Group
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 def is_store(data: object) -> bool:
@@ -76,7 +76,7 @@ def open_parts(
             attrs["_FillValue"] = array.fill_value
         labels = xr.DataArray(np.broadcast_to(np.int8(0), array.shape), dims=dims, attrs=attrs)
     packing = _packing(labels.attrs, array)
-    labels.attrs = {key: value for key, value in labels.attrs.items() if key not in _PACKING}
+    labels.attrs = {key: value for key, value in labels.attrs.items() if key not in PACKING}
     source = strict_source(array, name, location, sparse)
     source = replace(source, decode=partial(_unpack, packing) if packing else None)
     if dims is None:
@@ -166,7 +166,7 @@ def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
     for key, variable in dataset.variables.items():
         packing = _packing(variable.attrs, arrays[str(key)])
         variable.attrs = {
-            name: value for name, value in variable.attrs.items() if name not in _PACKING
+            name: value for name, value in variable.attrs.items() if name not in PACKING
         }
         if variable.ndim > 1 and variable.dtype.kind in "iuf":
             packed[key] = packing
@@ -180,7 +180,7 @@ def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
 
 def _packing(attrs: Mapping[Any, Any], array: zarr.Array) -> dict[str, Any]:
     """The attributes that change the stored values."""
-    packing = {key: attrs[key] for key in _PACKING if key in attrs}
+    packing = {key: attrs[key] for key in PACKING if key in attrs}
     fill: Any = packing.get("_FillValue")
     if isinstance(fill, str) and array.dtype.kind == "f":  # as xarray writes it in format 3
         fill = packing["_FillValue"] = xr.backends.zarr.FillValueCoder.decode(fill, array.dtype)

@@ -93,6 +93,23 @@ def test_coordinates_keep_any_name(tmp_path):
     np.testing.assert_allclose(loaded.transform(x.sortby(-x["m/z"])), pcs.scores, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "attrs",
+    [{"units": "days since 2000-01-01"}, {"units": "days since baseline"}, {"dtype": "bool"},
+     {"scale_factor": 2.0, "add_offset": 1.0}],
+)  # fmt: skip
+def test_the_datas_attributes_do_not_change_saved_values(tmp_path, attrs):
+    visit = xr.Variable("subject", np.arange(5), attrs)
+    x = xr.DataArray(cohort_like(5, 8), {"visit": visit}, ("subject", "f"), attrs=attrs)
+    pcs = dsp.decompose(x, 2)
+    pcs.save(tmp_path / "r.zarr")
+    loaded = dsp.load(tmp_path / "r.zarr")
+    for each in (loaded, xr.open_zarr(tmp_path / "r.zarr")):
+        xr.testing.assert_equal(each.eigenvectors, pcs.eigenvectors)
+        xr.testing.assert_equal(each.scores, pcs.scores)
+    assert loaded.scores.visit.attrs == attrs
+
+
 def test_a_large_result_loads_lazily(tmp_path, pcs, monkeypatch):
     pcs.save(tmp_path / "r.zarr")
     monkeypatch.setattr(saving, "_CHUNK_BYTES", 400)
