@@ -133,9 +133,10 @@ def decompose(
     in the file `checkpoint`, if given, to resume from. `plan` tells which route will be taken.
     """
     cohort = as_cohort(x, sample_dim)
-    if COMPONENT in cohort.dims:
+    if COMPONENT in (*cohort.dims, *cohort.samples.coords, *cohort.features.coords):
         raise InputError(
-            f"The data have a dimension called {COMPONENT!r}, as the result does; rename it."
+            f"The data have a dimension or coordinate called {COMPONENT!r}, as the result does; "
+            "rename it."
         )
     op, center = cohort.operator(space), bool(center)
     found = spectrum(op, n_components, center=center, method=method, tol=tol, checkpoint=checkpoint)

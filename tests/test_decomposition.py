@@ -202,3 +202,10 @@ def test_gram_is_labelled_on_both_sides(volume):
     assert products.sel(Specimens="b", Specimens_2="e") == pytest.approx(
         np.vdot(volume[1], volume[4])
     )
+
+
+@pytest.mark.parametrize("dim", ["sample", "channel"])
+def test_a_coordinate_called_component_is_refused(dim):
+    x = xr.DataArray(np.eye(3), {"component": (dim, list("xyz"))}, ("sample", "channel"))
+    with pytest.raises(dsp.InputError, match="coordinate called 'component'"):
+        dsp.decompose(x, 2)
