@@ -5,6 +5,7 @@ place, and the old is deleted. A group counts as whole only while it has its roo
 move in a bucket, unable to rename, copies last and deletes first.
 """
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -48,7 +49,7 @@ def draft_of(target: Location) -> Iterator[Location]:
     except OSError as error:
         raise StoreError(f"Cannot write {target.name} ({reason(error)}).") from None
     finally:
-        _discard(draft)
+        discard(draft)
 
 
 def _move(source: Location, target: Location) -> None:
@@ -59,7 +60,7 @@ def _move(source: Location, target: Location) -> None:
     try:
         _copy(source, target)
     except BaseException:
-        _discard(target)  # or the next save would take these files for somebody else's
+        discard(target)  # or the next save would take these files for somebody else's
         raise
     _delete(source)
 
@@ -80,7 +81,9 @@ def _delete(location: Location) -> None:
     location.delete()
 
 
-def _discard(location: Location) -> None:
+def discard(location: Location) -> None:
     """Tidy up without hiding the error that made it necessary."""
     with suppress(Exception):
         _delete(location)
+    if location.is_local:  # another thread may be deleting it too, and that stops both short
+        shutil.rmtree(location.path, ignore_errors=True)

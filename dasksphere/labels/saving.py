@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import uuid
 import warnings
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
@@ -16,7 +15,6 @@ import xarray as xr
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import Location, PathLike
 from dasksphere.engine.resources import Resources
 from dasksphere.engine.zarr_source import StrictStore
@@ -24,6 +22,7 @@ from dasksphere.errors import StoreError
 from dasksphere.labels import escaping, replacing
 from dasksphere.labels.axes import Features, coords_on
 from dasksphere.labels.stores import open_node, strict_source
+from dasksphere.labels.writing import uninterrupted, write_group
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
@@ -72,7 +71,7 @@ def save(
     require_target(target, overwrite, features.origin if features else None)
     dataset, header = _encode(kind, dataset, features)
     with replacing.draft_of(target) as draft:
-        _write(dataset, header, draft)
+        uninterrupted(_seal, write_group(dataset, draft), header)
         _require_free(target, overwrite)
 
 
@@ -187,46 +186,12 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _write(dataset: xr.Dataset, header: dict[str, Any], draft: Location) -> None:
-    store = draft.store(read_only=False)
-    lazy = {name: v for name, v in dataset.variables.items() if v.chunks is not None}
-    dataset.to_zarr(
-        store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True, compute=False
-    )
-    group = zarr.open_group(store, mode="r+", use_consolidated=False)
-    evaluate(
-        *(
-            write_chunks(variable.data, group[str(name)], draft.name)
-            for name, variable in lazy.items()
-        )
-    )
+def _seal(group: zarr.Group, header: dict[str, Any]) -> None:
     group.attrs[_HEADER] = header | {"checksum": _checksum(group, header)}
     with warnings.catch_warnings():
         # Not yet in zarr's specification, but xarray warns of every store that lacks it.
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        zarr.consolidate_metadata(store)
-
-
-def write_chunks(values: da.Array, array: Any, name: str) -> da.Array:
-    """An array of nothing, whose tasks each write one whole chunk of `array`."""
-    array = array.with_config({"write_empty_chunks": True})
-    empty = tuple((1,) * count for count in values.numblocks)
-    label = f"write-{uuid.uuid4().hex}"
-    return values.map_blocks(
-        _write_chunk, array, name, chunks=empty, meta=np.empty((0,) * values.ndim, bool), name=label
-    )
-
-
-def _write_chunk(
-    chunk: np.ndarray, array: zarr.Array, name: str, block_info: Any = None
-) -> np.ndarray:
-    # A worker that cannot see the folder would make one of its own, and the chunk would be lost.
-    if not zarr.core.sync.sync((array.store_path / replacing.MARKER).exists()):
-        raise StoreError(
-            f"This worker cannot see {name}. Save to a shared folder or a bucket, or compute first."
-        )
-    array[tuple(slice(*span) for span in block_info[0]["array-location"])] = chunk
-    return np.ones((1,) * chunk.ndim, bool)
+        zarr.consolidate_metadata(group.store)
 
 
 def _checksum(group: zarr.Group, header: Mapping[str, Any]) -> str:

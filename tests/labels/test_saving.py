@@ -1,10 +1,16 @@
 import json
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import dasksphere as dsp
 from dasksphere.labels import replacing, saving
@@ -205,6 +211,31 @@ def test_an_interruption_between_the_two_moves_leaves_the_old_result(
         other.save(path)
     other.save(path, overwrite=True)
     assert dsp.load(path).eigenvalues.size == 2
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path, monkeypatch, wrap):
+    write, written = zarr.storage.LocalStore.set, threading.Event()
+
+    async def interrupted(store, key, value):
+        if key != "mean/c/0":
+            return await write(store, key, value)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        await write(store, key, value)
+        return written.set()
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", interrupted)
+    monkeypatch.setattr(zarr.storage.LocalStore, "_supports_sync_io", False, raising=False)
+    pcs = dsp.decompose(wrap(cohort_like(10, 20)), 2)
+    with (
+        ThreadPoolExecutor(2) as pool,
+        dask.config.set(pool=pool),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        pcs.save(tmp_path / "r.zarr")
+    assert written.wait(5)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_result_cannot_be_changed(pcs):
