@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -18,7 +19,7 @@ from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import StoreError
 from dasksphere.labels import saving
-from dasksphere.labels.axes import Features
+from dasksphere.labels.axes import Coordinates, Features
 
 T = TypeVar("T")
 KINDS: dict[str, type["Result"]] = {}
@@ -164,65 +165,83 @@ class Result:
     __dask_optimize__ = da.Array.__dict__["__dask_optimize__"]
     __dask_scheduler__ = da.Array.__dict__["__dask_scheduler__"]
 
-    def _lazy(self) -> dict[str, xr.DataArray]:
-        return {name: array for name, array in self.variables.items() if array.chunks is not None}
+    def _lazy(self) -> dict[str, da.Array]:
+        """Its dask arrays by name: those of its variables and of their coordinates."""
+        variables = self.variables.values()
+        labels: list[Coordinates] = [array.coords for array in variables]
+        labels += [self._features.coords] if self._features else []
+        held = [array.variable for array in variables]
+        held += [coord for coords in labels for coord in _variables(coords).values()]
+        return {each.data.name: each.data for each in held if each.chunks is not None}
+
+    def _with_arrays(self, arrays: Mapping[str, Any]) -> Self:
+        """With each dask array replaced by the one that `arrays` has under its name."""
+        features, fields = self._features, self.settings
+        if features and (coords := _swapped(features.coords, arrays)):
+            features = replace(features, coords=features.coords.assign(coords))  # type: ignore[attr-defined]
+        for name, array in self.variables.items():
+            array = array if array.chunks is None else array.copy(False, arrays[array.data.name])
+            coords = _swapped(array.coords, arrays)
+            fields[name] = array.assign_coords(coords) if coords else array
+        return self._build(features, **fields)
 
     def __dask_graph__(self) -> HighLevelGraph | None:
-        arrays = [array.data for array in self._lazy().values()]
+        arrays: list[Any] = list(self._lazy().values())
         # dask keeps only a graph's last layers from fusion, and one variable may feed another.
-        name = f"result-{tokenize(self.__dask_layers__())}"
+        name = f"result-{tokenize([array.name for array in arrays])}"
         return HighLevelGraph.from_collections(name, {}, arrays) if arrays else None
 
     def __dask_layers__(self) -> tuple[str, ...]:
-        return tuple(array.data.name for array in self._lazy().values())
+        return tuple(self._lazy())
 
     def __dask_keys__(self) -> list[Any]:
-        return [array.data.__dask_keys__() for array in self._lazy().values()]
+        return [array.__dask_keys__() for array in self._lazy().values()]
 
     def __dask_tokenize__(self) -> object:
         return type(self).__name__, tokenize(self._fields)
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _computed, self._template("__dask_postcompute__")
+        return _computed, (_Template(self),)
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _persisted, self._template("__dask_postpersist__")
+        return _persisted, (_Template(self),)
 
-    def _template(self, protocol: str) -> tuple[Any, ...]:
-        """The result without its graphs, which a cluster would otherwise be sent a second time."""
-        lazy = self._lazy()
-        labels = {name: (a.dims, a.coords.to_dataset().coords, a.attrs) for name, a in lazy.items()}
-        steps = {
-            name: (getattr(a.data, protocol)(), a.data.__dask_keys__()) for name, a in lazy.items()
-        }
-        rest = {name: value for name, value in self._fields.items() if name not in lazy}
-        return (_Template(self._build(self._features, **rest), labels, steps),)
+
+def _variables(coords: Coordinates) -> Mapping[Any, xr.Variable]:
+    return coords.variables if isinstance(coords, xr.Coordinates) else {}
+
+
+def _swapped(coords: Coordinates, arrays: Mapping[str, Any]) -> dict[Any, xr.Variable]:
+    lazy = {name: each for name, each in _variables(coords).items() if each.chunks is not None}
+    return {name: each.copy(False, arrays[each.data.name]) for name, each in lazy.items()}
 
 
 class _Template:
-    def __init__(self, rest: Result, labels: dict[str, Any], steps: dict[str, Any]) -> None:
-        self.rest, self.labels, self.steps = rest, labels, steps
+    """A result without its graphs, which a cluster would otherwise be sent a second time."""
 
-    def filled(self, arrays: Mapping[str, Any]) -> Result:
-        variables = {
-            name: xr.DataArray(arrays[name], coords, dims, attrs=attrs)
-            for name, (dims, coords, attrs) in self.labels.items()
+    def __init__(self, result: Result) -> None:
+        self.arrays = {
+            name: da.Array({}, name, array.chunks, meta=array._meta)
+            for name, array in result._lazy().items()
         }
-        return self.rest._replace(**variables)
+        self.result = result._with_arrays(self.arrays)
 
 
 def _computed(results: list[Any], template: _Template) -> Result:
-    steps = zip(template.steps.items(), results, strict=True)
-    return template.filled(
-        {name: finish(chunks, *args) for (name, ((finish, args), _)), chunks in steps}
-    )
+    arrays = {}
+    for (name, array), chunks in zip(template.arrays.items(), results, strict=True):
+        finish, args = array.__dask_postcompute__()
+        arrays[name] = finish(chunks, *args)
+    return template.result._with_arrays(arrays)
 
 
 def _persisted(graph: Mapping[Any, Any], template: _Template, **options: Any) -> Result:
     arrays = {}
-    for name, ((rebuild, args), keys) in template.steps.items():
-        arrays[name] = rebuild(cull(graph, list(flatten(keys)))[0], *args, **options)
-    return template.filled(arrays)
+    for name, array in template.arrays.items():
+        rebuild, args = array.__dask_postpersist__()
+        keys = list(flatten(array.__dask_keys__()))
+        arrays[name] = rebuild(cull(graph, keys)[0], *args, **options)
+    return template.result._with_arrays(arrays)
 
 
 def _frozen(value: Any, name: str) -> xr.DataArray:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import threading
 import time
@@ -245,3 +246,17 @@ def test_a_result_cannot_be_changed(pcs):
         pcs.eigenvalues.values[0] = 0
     pcs.eigenvalues.attrs["note"] = 1
     assert not pcs.eigenvalues.attrs
+
+
+@pytest.mark.parametrize("method", ["gram", "krylov"])
+@pytest.mark.parametrize("run", [dask.compute, dask.persist])
+def test_a_computed_result_needs_its_store_no_more(tmp_path, run, method):
+    coords = {"age": ("subject", np.arange(1.0, 7)), "area": ("f", np.arange(1.0, 10))}
+    stored = xr.Dataset({"x": (("subject", "f"), cohort_like(6, 9))}, coords)
+    stored.to_zarr(tmp_path / "x.zarr", consolidated=False)
+    x = xr.open_zarr(tmp_path / "x.zarr", consolidated=False).x
+    (pcs,) = run(dsp.decompose(x, 2, method=method))
+    shutil.rmtree(tmp_path / "x.zarr")
+    np.testing.assert_array_equal(pcs.scores.age, stored.age)
+    np.testing.assert_array_equal(pcs.eigenvectors.area, stored.area)
+    np.testing.assert_array_equal(pcs.features.coords["area"], stored.area)
