@@ -88,6 +88,9 @@ def labelled_parts(source: Data, array: xr.DataArray) -> Parts:
     dim, dims = array.dims[0], array.dims[1:]
     samples = Samples(dim, array.shape[0], coords_on(array.coords, (dim,)))
     features = Features(dims, array.shape[1:], coords_on(array.coords, dims), attrs=array.attrs)
+    for coord in (*samples.coords.values(), *features.coords.values()):
+        if coord.chunks is None:  # it may still be in a file, which results outlive
+            coord.variable.load()
     return Parts(source, samples, features, array.name)
 
 

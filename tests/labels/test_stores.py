@@ -219,3 +219,9 @@ def test_packed_coordinates_of_several_dimensions_are_unpacked(tmp_path, zarr_fo
     pcs = dsp.decompose(dsp.Cohort(tmp_path, feature_weights="area"), 2).compute()
     truth = dense_truth(VALUES * np.sqrt(area.ravel()))
     np.testing.assert_allclose(pcs.eigenvalues, truth.values[:2], rtol=1e-9)
+
+
+def test_labels_are_read_on_opening(tmp_path):
+    cohort = dsp.open(by_xarray(tmp_path / "x.zarr"))
+    shutil.rmtree(tmp_path / "x.zarr")
+    np.testing.assert_array_equal(cohort.samples.coords["age"], np.arange(12))
