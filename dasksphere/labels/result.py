@@ -176,7 +176,7 @@ class Result:
 
     def _with_arrays(self, arrays: Mapping[str, Any]) -> Self:
         """With each dask array replaced by the one that `arrays` has under its name."""
-        features, fields = self._features, self.settings
+        features, fields = self._features, dict(self._fields)
         if features and (coords := _swapped(features.coords, arrays)):
             features = replace(features, coords=features.coords.assign(coords))  # type: ignore[attr-defined]
         for name, array in self.variables.items():
