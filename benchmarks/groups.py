@@ -114,11 +114,7 @@ def others():
     small, wide, tall = (
         noise(n, p, -1).compute() for n, p in ((68, 500), (200, 62_501), (10_000, 50))
     )
-    x = embeddings(200_000).compute()
     jobs = {
-        "Mixture.fit, 200,000 x 384, 50 components, one start": lambda: dsp.Mixture.fit(
-            x, 50, n_init=1
-        ),
         "compare, 68 x 500": lambda: dsp.compare(small, np.arange(68) % 2),
         "compare, 10,000 x 50": lambda: dsp.compare(tall, np.arange(10_000) % 2),
         "compare, 200 x 62,501": lambda: dsp.compare(wide, np.arange(200) % 2),
@@ -126,7 +122,15 @@ def others():
         "atypicality, 200 x 62,501, 10 components": lambda: dsp.atypicality(wide, 10),
         "atypicality, 10,000 x 50, 10 components": lambda: dsp.atypicality(tall, 10),
     }
-    print_table(["In memory", "Seconds"], [[n, f"{best_of(j, 1)[0]:.3f}"] for n, j in jobs.items()])
+    rows = [[name, f"{best_of(job, 2)[0]:.3f}"] for name, job in jobs.items()]
+    x = embeddings(200_000).compute()
+
+    def mixture(iterations):
+        with suppress(dsp.ConvergenceError):
+            dsp.Mixture.fit(x, 50, n_init=1, max_iter=iterations)
+
+    name = "An iteration of Mixture.fit, 200,000 x 384, 50 components"
+    print_table(["In memory", "Seconds"], [*rows, [name, f"{per_iteration(mixture, 1, 5):.3f}"]])
 
 
 def _compare_within_budget():
@@ -136,7 +140,7 @@ def _compare_within_budget():
 
 def _cluster_within_budget(path):
     with dask.config.set({"dasksphere.memory": "1GB"}):
-        return dsp.kmeans(path, 50).n_iter
+        return dsp.kmeans(path, 50, tol=1e-3).n_iter  # later iterations need no more memory
 
 
 def memory_compare():
