@@ -78,6 +78,8 @@ def test_preshapes(case):
     values = expected["complex"]["scatter_eigenvalues"][:4]
     assert z.shape == (len(x), expected["complex"]["dimension"])
     assert_allclose(dsp.decompose(z, 4).eigenvalues, values, rtol=1e-8)
+    assert_allclose(dsp.ComplexWatson.fit(z).kappa, expected["complex"]["watson_kappa"], rtol=1e-6)
+    assert_pca(dsp.procrustes(x), expected["pca_partial_eigen2d"])
 
 
 @pytest.mark.parametrize("case", [c for c in CASES[:-1] if c[0][0] not in "cd"], indirect=True)
