@@ -86,14 +86,12 @@ def dask_svd(path):
 
 
 def floor(path):
-    """Seconds to decode every chunk once, and for the float32 BLAS calls, on all cores.
-
-    The files go straight through zstd into NumPy's memory, which is quicker than zarr reads them.
-    """
+    """Seconds on all cores to read every chunk with zarr, and with zstd alone, and for the float32
+    BLAS calls."""
     array = zarr.open_array(path)
     n, p = array.shape
     files = [file for file in (path / "c").rglob("*") if file.is_file()]
-    block = array.blocks[0, 0]
+    block, cells = array.blocks[0, 0], list(np.ndindex(array.cdata_shape))
     weights = np.ones((K, len(block)), np.float32)
 
     def read(file):
@@ -103,10 +101,8 @@ def floor(path):
         return block.T @ block if n > p else (block @ block.T, weights @ block)
 
     with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        reading, blas = (
-            best_of(lambda work=work: deque(pool.map(work, files), 0))[0]
-            for work in (read, multiply)
-        )
+        works = [(array.blocks.__getitem__, cells), (read, files), (multiply, files)]
+        *reading, blas = (best_of(lambda w=work: deque(pool.map(*w), 0))[0] for work in works)
     return reading, blas * array.size / (block.size * len(files))
 
 
@@ -124,7 +120,7 @@ def compare(name, keep_in, quick):
     with cortical_store(*STORES[name], keep_in) as path:
         reading, blas = floor(path)
         runs = {
-            label: isolated(run, path, *args, repeats=2)
+            label: isolated(run, path, *args, repeats=3)
             for label, (run, *args) in contenders.items()
         }
         runs |= {label: isolated(run, path) for label, (run,) in slow.items() if not quick}
@@ -139,16 +135,9 @@ def compare(name, keep_in, quick):
         )
         for label, (seconds, peak, _, values) in runs.items()
     ]
-    least = reading + blas
-    rows.append(
-        (
-            f"floor: reading {reading:.2f} + BLAS {blas:.2f}",
-            f"{least:.2f}",
-            f"{least / base:.2f}",
-            "",
-            "",
-        )
-    )
+    for reader, seconds in zip(("zarr", "zstd alone"), reading, strict=True):
+        label, least = f"floor: {reader} {seconds:.2f} + BLAS {blas:.2f}", seconds + blas
+        rows.append((label, f"{least:.2f}", f"{least / base:.2f}", "", ""))
     title = "{:,} x {:,}".format(*STORES[name][0])
     print_table((title, "seconds", "against dasksphere", "peak GB", "eigenvalue error"), rows)
 

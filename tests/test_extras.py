@@ -10,5 +10,5 @@ def test_an_installed_module_is_returned():
 
 
 def test_a_missing_module_names_its_extra():
-    with pytest.raises(ImportError, match=r"needs absent_library.*dasksphere\[images\]"):
+    with pytest.raises(ImportError, match=r"needs absent_library.*\.\[images\]"):
         require("absent_library", extra="images")
