@@ -13,7 +13,7 @@ from dasksphere.engine.planner import Plan
 from dasksphere.engine.spectrum import project, require_request, spectrum
 from dasksphere.engine.tiled import tiled_gram
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import labelled
+from dasksphere.labels.axes import labelled, require_free
 from dasksphere.labels.cohort import as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.plot import spectra
@@ -133,11 +133,7 @@ def decompose(
     in the file `checkpoint`, if given, to resume from. `plan` tells which route will be taken.
     """
     cohort = as_cohort(x, sample_dim)
-    if COMPONENT in (*cohort.dims, *cohort.samples.coords, *cohort.features.coords):
-        raise InputError(
-            f"The data have a dimension or coordinate called {COMPONENT!r}, as the result does; "
-            "rename it."
-        )
+    require_free([COMPONENT], [*cohort.dims, *cohort.samples.coords, *cohort.features.coords])
     op, center = cohort.operator(space), bool(center)
     found = spectrum(op, n_components, center=center, method=method, tol=tol, checkpoint=checkpoint)
     shares = defer(_shares, found.values, found.total, found.rest, center)

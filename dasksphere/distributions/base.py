@@ -12,7 +12,7 @@ from dasksphere.distributions.normal import NormalApproximation
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_choice, require_count
-from dasksphere.labels.axes import Features, labelled
+from dasksphere.labels.axes import Features, labelled, require_free
 from dasksphere.labels.cohort import Cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.constants import axes_contour, log_surface_area
@@ -217,8 +217,7 @@ def _with_labels(features: Features, parameters: dict[str, Any]) -> dict[str, An
     if "mu" in fields:
         fields["mu"] = features.label(fields["mu"])
     if "axes" in fields:
-        if COMPONENT in features.dims:
-            raise InputError(f"The features have a dimension {COMPONENT!r}; rename it.")
+        require_free([COMPONENT], [*features.dims, *features.coords])
         order = np.arange(len(fields["axes"]))
         fields["axes"] = features.label(fields["axes"], COMPONENT, component=order)
         if "concentrations" in fields:

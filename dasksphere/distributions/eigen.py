@@ -12,12 +12,12 @@ from dasksphere import plot
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions.base import LEAST_SHARE
 from dasksphere.distributions.eigenbasis import Scored, require_unweighted, scored
-from dasksphere.distributions.parameters import entropy_of, require_level
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.distributions.regions import METHODS, Cone, bounds
 from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.spectrum import spectrum
-from dasksphere.errors import InputError, require_choice, require_count
+from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
@@ -52,7 +52,7 @@ class EigenInference(Result):
     def eigenvalue_interval(self, level: float = 0.95, method: str = "calibrated") -> xr.DataArray:
         """(component, bound): a bootstrap-t interval about each corrected eigenvalue, or (15)."""
         require_choice("method", method, METHODS)
-        tail = (1 - require_level(level)) / 2
+        tail = (1 - require_fraction("level", level)) / 2
         if method == "asymptotic":
             return self.eigenvalues + self.eigenvalue_se_asymptotic * ndtri(bounds(tail, 1 - tail))
         unit = self.space == "sphere"
@@ -66,7 +66,7 @@ class EigenInference(Result):
     ) -> Cone:
         """The axes near eigenvector `component`, the mode by default, that hold the true one."""
         require_choice("method", method, METHODS)
-        level = require_level(level)
+        level = require_fraction("level", level)
         if require_count("component", component, least=0) >= len(self.eigenvalues):
             raise InputError(f"component must be below {len(self.eigenvalues)}, not {component}.")
         if method == "asymptotic":

@@ -88,12 +88,6 @@ def _orthonormal(name: str, rows: np.ndarray) -> np.ndarray:
     )
 
 
-def require_level(level: float, name: str = "level") -> float:
-    if not (isinstance(level, int | float | np.floating) and 0 < level < 1):
-        raise InputError(f"{name} must lie between 0 and 1, not {level!r}.")
-    return float(level)
-
-
 def entropy_of(seed: Any) -> int:
     """One integer that fixes every draw, from None, an integer or a NumPy generator."""
     try:

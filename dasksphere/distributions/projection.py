@@ -10,10 +10,10 @@ from scipy.special import chdtri, chndtr, fdtri, ndtri
 
 from dasksphere.distributions.eigen import EigenInference, eigen_inference
 from dasksphere.distributions.eigenbasis import require_unweighted
-from dasksphere.distributions.parameters import numbers, require_level
+from dasksphere.distributions.parameters import numbers
 from dasksphere.distributions.regions import METHODS, DirectionRegion, bounds
 from dasksphere.engine.lazy import as_array, defer
-from dasksphere.errors import InputError, require_choice, require_count
+from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.labels.axes import Features, labelled
 from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
@@ -50,7 +50,13 @@ class Projection(Result):
     def kappa_interval(self, level: float = 0.95) -> xr.DataArray:
         """(bound,): from the von Mises-Fisher law n kappa_hat^2 ~ chi-squared_h(n kappa^2)."""
         self._require_real()
-        ends = defer(_kappa_bounds, self.kappa.data, self.n, len(self.basis), require_level(level))
+        ends = defer(
+            _kappa_bounds,
+            self.kappa.data,
+            self.n,
+            len(self.basis),
+            require_fraction("level", level),
+        )
         return bounds(0.0, 0.0).copy(data=as_array(ends, (2,))).rename("kappa")
 
     def confidence_region(self, level: float = 0.95, method: str = "calibrated") -> DirectionRegion:
@@ -61,7 +67,7 @@ class Projection(Result):
         """
         require_choice("method", method, METHODS)
         self._require_real()
-        level, n, h = require_level(level), self.n, len(self.basis)
+        level, n, h = require_fraction("level", level), self.n, len(self.basis)
         if h < 2 or (method == "calibrated" and n <= h):
             raise InputError(
                 f"This region needs at least 2 basis functions and fewer than the {n} samples."

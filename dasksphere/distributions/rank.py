@@ -7,10 +7,10 @@ import numpy as np
 
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions.eigenbasis import Scored, require_unweighted, scored
-from dasksphere.distributions.parameters import entropy_of, require_level
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.engine.lazy import as_array, defer
 from dasksphere.engine.spectrum import spectrum
-from dasksphere.errors import InputError, require_choice, require_count
+from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
@@ -47,7 +47,7 @@ def choose_rank(
     components up to the last whose held-out variance is clearly above that of the next.
     """
     require_choice("method", method, ("resampling", "tracy-widom"))
-    cohort, alpha = as_cohort(x, sample_dim), require_level(alpha, "alpha")
+    cohort, alpha = as_cohort(x, sample_dim), require_fraction("alpha", alpha)
     require_unweighted(cohort)
     op = cohort.operator(space)
     most = min(op.n // 2 if method == "resampling" else op.n, op.p) - 1

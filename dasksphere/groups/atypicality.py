@@ -19,8 +19,8 @@ from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.spectrum import Spectrum, spectrum
 from dasksphere.errors import InputError, require_count, require_fraction
-from dasksphere.groups.response import as_response, require_free_dims
-from dasksphere.labels.axes import Samples, labelled
+from dasksphere.groups.response import as_response
+from dasksphere.labels.axes import Samples, labelled, require_free
 from dasksphere.labels.cohort import as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.leave_one_out import leave_one_out
@@ -84,7 +84,7 @@ def atypicality(
     k, level = require_count("n_components", n_components), require_fraction("level", level)
     response = as_response(x, space, sample_dim)
     op, features, shapes = response.op, response.cohort.features, response.shapes
-    require_free_dims(response.cohort, COMPONENT)
+    require_free([COMPONENT], response.cohort.dims)
     most = min(op.n - 3, op.p - 1, response.dimension - (shapes is not None))
     if k > most:
         raise InputError(

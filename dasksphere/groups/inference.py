@@ -13,8 +13,8 @@ from dasksphere.errors import InputError, require_choice, require_count
 from dasksphere.groups import design, statistics
 from dasksphere.groups.maps import feature_maps
 from dasksphere.groups.permuted import PermutedSums
-from dasksphere.groups.response import Response, as_response, require_free_dims
-from dasksphere.labels.axes import labelled
+from dasksphere.groups.response import Response, as_response
+from dasksphere.labels.axes import labelled, require_free
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.permutation import Permutations
 from dasksphere.plot.features import one_of
@@ -94,7 +94,7 @@ def compare(
     require_choice("test", test, TESTS)
     response = as_response(x, space, sample_dim)
     samples, features = response.cohort.samples, response.cohort.features
-    require_free_dims(response.cohort, "group")
+    require_free(["group"], response.cohort.dims)
     factor, codes = design.read_groups(samples, groups), design.read_strata(samples, strata)
     others = design.read_covariates(samples, covariates)
     _require_suited(test, factor, adjusted=bool(others) or codes.any(), n_components=n_components)
@@ -143,7 +143,7 @@ def regress(
     """
     response = as_response(x, space, sample_dim)
     samples, features = response.cohort.samples, response.cohort.features
-    require_free_dims(response.cohort, "term", "coefficient")
+    require_free(["term", "coefficient"], response.cohort.dims)
     model, codes = design.read_covariates(samples, covariates), design.read_strata(samples, strata)
     names = [predictor.name for predictor in model]
     if not names or len(set(names)) < len(names):

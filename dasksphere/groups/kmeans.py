@@ -11,7 +11,7 @@ from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError, require_count, require_fraction
 from dasksphere.groups.clustering import Workspace, by_inner_products
-from dasksphere.groups.response import require_free_dims
+from dasksphere.labels.axes import require_free
 from dasksphere.labels.cohort import Cohort, as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.kmeans import Moves, contrasts, find_moves, fit_centers, spread_seeds
@@ -60,7 +60,7 @@ def kmeans(
     all restarts together, and twice more; the file `checkpoint` keeps their centres.
     """
     cohort, k = as_cohort(x, sample_dim), require_count("n_clusters", n_clusters)
-    require_free_dims(cohort, "cluster")
+    require_free(["cluster"], cohort.dims)
     tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
     given = None if init is None else _given_start(cohort, init, k)
     rng = np.random.default_rng(entropy_of(seed))

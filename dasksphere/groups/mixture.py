@@ -17,8 +17,7 @@ from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.groups.clustering import Workspace, by_inner_products
-from dasksphere.groups.response import require_free_dims
-from dasksphere.labels.axes import labelled
+from dasksphere.labels.axes import labelled, require_free
 from dasksphere.labels.cohort import as_cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import mixture
@@ -68,7 +67,7 @@ class Mixture(Result):
         are as for `kmeans`; it runs at once.
         """
         cohort, k = as_cohort(x, sample_dim), require_count("n_components", n_components)
-        require_free_dims(cohort, "cluster")
+        require_free(["cluster"], cohort.dims)
         tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
         name, op = getattr(family, "__name__", family), cohort.operator()
         require_choice("family", name, _FAMILIES)

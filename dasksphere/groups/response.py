@@ -39,10 +39,3 @@ def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     if response.dimension < 1:
         raise InputError("A single feature has no direction to vary in; use space='euclidean'.")
     return response
-
-
-def require_free_dims(cohort: Cohort, *names: str) -> None:
-    for name in set(names) & set(cohort.dims):
-        raise InputError(
-            f"The data have a dimension called {name!r}, as the result does; rename it."
-        )

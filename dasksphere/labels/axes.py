@@ -1,6 +1,6 @@
 """The labelled samples and features of a cohort: putting labels on arrays, and matching by them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -43,12 +43,23 @@ def positions(
         if not index.is_unique:
             repeated = _some(index[index.duplicated()].unique())
             raise InputError(f"{what} cannot be matched by label, because {repeated} is repeated.")
+    if given.dtype != wanted.dtype:  # pandas would try to convert one kind of label to the other
+        given, wanted = given.astype(object), wanted.astype(object)
     missing, extra = wanted[~wanted.isin(given)], given[~given.isin(wanted)]
     problems = [f"lacks {_some(missing)}"] * bool(len(missing))
     problems += [f"has the unknown {_some(extra)}"] * bool(len(extra))
     if problems:
         raise InputError(f"{what} does not match by label: it {' and '.join(problems)}.")
     return given.get_indexer(wanted)
+
+
+def require_free(names: Iterable[str], taken: Iterable[Hashable]) -> None:
+    """Refuse data that have `taken` the name of one of a result's own dimensions."""
+    for name in set(names).intersection(taken):
+        raise InputError(
+            f"The data have a dimension or coordinate called {name!r}, as the result does; "
+            "rename it."
+        )
 
 
 def _some(labels: pd.Index) -> str:

@@ -1,4 +1,4 @@
-"""A Gram matrix kept between sessions, and matching its rows to a cohort's samples."""
+"""A Gram matrix kept between runs, and matching its rows to a cohort's samples."""
 
 from typing import Any, Self
 

@@ -9,6 +9,7 @@ import xarray as xr
 from dasksphere.distributions.parameters import numbers
 from dasksphere.engine.lazy import Array
 from dasksphere.errors import InputError
+from dasksphere.labels.axes import require_free
 from dasksphere.labels.cohort import as_cohort
 
 TIME = "time"
@@ -23,8 +24,7 @@ def partial_sums(
     feature dimensions run in C order. Chunked data give a lazy path, chunk by chunk.
     """
     cohort = as_cohort(x, sample_dim)
-    if cohort.sample_dim == TIME:
-        raise InputError(f"The sample dimension is called {TIME!r}, as the path's is; rename it.")
+    require_free([TIME], [cohort.sample_dim])
     op = cohort.operator(space)
     if op.wide and op.is_lazy:
         paths = cumulated(op.map_columns(np.asarray, shape=(op.n,), dtype=op.dtype))

@@ -40,6 +40,7 @@ def test_weights_and_masks_are_matched_by_label(x):
     ("options", "message"),
     [
         ({"weights": X.age[1:]}, "lacks 's0'"),
+        ({"weights": pd.Series(1, pd.interval_range(0, 10))}, "lacks 's0'"),
         ({"weights": np.ones(9)}, "9 entries where 10"),
         ({"weights": -X.age}, "not negative"),
         ({"weights": "height"}, "'age'"),
