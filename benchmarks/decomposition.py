@@ -29,7 +29,7 @@ STORES = {"wide": ((1000, 500_000), (1000, 16_000)), "tall": ((1_500_000, 384), 
 
 
 def ours(path, memory=None, through_xarray=False):
-    x = xr.DataArray(da.from_zarr(path), dims=("subject", "ray")) if through_xarray else path
+    x = xr.open_zarr(path.parent, consolidated=False)[path.name] if through_xarray else path
     with dask.config.set({"dasksphere.memory": memory}):
         pcs = dsp.decompose(x, K)
         return dask.compute(pcs.eigenvalues, pcs.eigenvectors)[0].values
@@ -172,12 +172,10 @@ def memory(keep_in):
     rows = []
     for shape, chunks in [*STORES.values(), ((1000, 5_000_000), STORES["wide"][1])]:
         with cortical_store(shape, chunks, keep_in) as path:
-            seconds, peak, idle, plan = isolated(decompose_and_save, path)
+            _, peak, idle, plan = isolated(decompose_and_save, path)
         sizes = (f"{size / 1e9:.2f}" for size in (plan.nbytes, peak, peak - idle, plan.peak_memory))
-        rows.append(("{:,} x {:,}".format(*shape), f"{seconds:.1f}", *sizes))
-    print_table(
-        ("1 GB budget, saved", "seconds", "data GB", "peak GB", "above idle", "planned"), rows
-    )
+        rows.append(("{:,} x {:,}".format(*shape), *sizes))
+    print_table(("1 GB budget, saved", "data GB", "peak GB", "above idle", "planned"), rows)
 
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ import dasksphere as dsp
 
 @contextmanager
 def cortical_store(shape, chunks, keep_in=None):
-    """The path of a float32 store with zarr's default codecs, deleted afterwards unless kept."""
+    """The path of a float32 array, in a group, with zarr's default codecs. Deleted unless kept."""
     folder = Path(keep_in or tempfile.mkdtemp())
-    path = folder / f"{shape[0]}x{shape[1]}-in-{chunks[0]}x{chunks[1]}.zarr"
+    path = folder / f"{shape[0]}x{shape[1]}-in-{chunks[0]}x{chunks[1]}.zarr" / "radius"
     try:
         if not path.exists():
             # Thin chunks are slow to generate one by one, so each task writes many of them.
@@ -29,13 +29,17 @@ def cortical_store(shape, chunks, keep_in=None):
                 -(-least // side) * side for least, side in zip((128, 1024), chunks, strict=True)
             ]
             values = dsp.datasets.cortical(*shape, chunks=tuple(groups)).data
-            draft = path.with_suffix(".draft")
-            array = zarr.create_array(
-                draft, shape=shape, chunks=chunks, dtype="float32", overwrite=True
+            draft = path.parent.with_suffix(".draft")
+            array = zarr.create_group(draft, overwrite=True).create_array(
+                path.name,
+                shape=shape,
+                chunks=chunks,
+                dtype="f4",
+                dimension_names=("subject", "ray"),
             )
             with threadpool_limits(1):
                 values.store(array, lock=False)
-            draft.rename(path)
+            draft.rename(path.parent)
         _warm(path)
         yield path
     finally:

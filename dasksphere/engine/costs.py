@@ -24,7 +24,7 @@ _NETWORK_RATE = 1e9  # bytes a second for each worker; assumed, not measured
 _EIGH_OPERATIONS = 7  # times the cube of the size
 _EIGH_COPIES = 6  # the summary, the scaled matrix, the eigenvectors and LAPACK's workspace
 _HEAP = 1.15  # kept blocks lie among the gaps that their encoded forms leave
-_OVERHEAD = 2**25  # BLAS buffers, graphs and threads' heaps
+_OVERHEAD = 2**26  # BLAS buffers, graphs and threads' heaps
 
 
 class KrylovShape(NamedTuple):

@@ -1,5 +1,6 @@
 import shutil
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -225,3 +226,21 @@ def test_labels_are_read_on_opening(tmp_path):
     cohort = dsp.open(by_xarray(tmp_path / "x.zarr"))
     shutil.rmtree(tmp_path / "x.zarr")
     np.testing.assert_array_equal(cohort.samples.coords["age"], np.arange(12))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_dask_arrays_over_local_stores_are_decoded_without_zarr(tmp_path, monkeypatch, zarr_format):
+    packing = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -32768}
+    path = by_xarray(tmp_path / "x.zarr", zarr_format=zarr_format, **packing)
+    inputs = [xr.open_zarr(path, consolidated=False).radius[1:, 3:], da.from_zarr(path / "radius")]
+    truths = [dense_truth(x) for x in inputs]
+    monkeypatch.delattr(zarr.Array, "__getitem__")
+    for x, truth in zip(inputs, truths, strict=True):
+        assert_matches(dsp.decompose(x, 3), truth)
+
+
+def test_a_dask_array_over_a_sparse_store_reads_as_it_does_in_dask(tmp_path):
+    values = VALUES.copy()
+    values[4:8, 10:20] = 0
+    x = da.from_zarr(bare(tmp_path / "x.zarr", values))
+    assert_matches(dsp.decompose(x, 2), dense_truth(values))
