@@ -214,6 +214,15 @@ def test_an_interruption_between_the_two_moves_leaves_the_old_result(
     assert dsp.load(path).eigenvalues.size == 2
 
 
+@pytest.fixture
+def usual_ctrl_c():
+    """Importing dask_jobqueue replaces the handler, and a background shell ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("usual_ctrl_c")
 @pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
 def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path, monkeypatch, wrap):
     write, written = zarr.storage.LocalStore.set, threading.Event()
