@@ -203,7 +203,7 @@ def components(
     else:
         single, graded, side.known = bool(state["single"]), bool(state["graded"]), state["known"]
         lanczos = Lanczos.resume(state, capacity)
-    step_width = width
+    step_width, rounding_tol = width, op.eigenvalue_tol(tol)
     for _ in range(most_passes - 1):
         saved.save({**lanczos.state(), "single": single, "graded": graded, "known": side.known})
         images, products, mean, magnitude, rounded = side.multiply(
@@ -215,7 +215,7 @@ def components(
         scale = _residual_scale(ritz.values[:k], magnitude, floor, tol)
         residuals, step_width = ritz.residuals[:k] / scale, width
         values = np.r_[np.vdot(mean, mean).real, ritz.values[:k]] if center else ritz.values[:k]
-        if not graded and _lost_in_rounding(values, magnitude, rounded, center, tol):
+        if not graded and _lost_in_rounding(values, magnitude, rounded, center, rounding_tol):
             if single:
                 side.leave_single()
             # Products of the Ritz vectors are each rounded in proportion to their own size.

@@ -15,7 +15,7 @@ from dasksphere.engine.passes import Matrix
 from dasksphere.engine.sources import ArraySource
 from dasksphere.numerics import gram, scatter
 from dasksphere.numerics.panels import double, fits_single, squared_lengths
-from dasksphere.numerics.spectra import Question, Reread
+from dasksphere.numerics.spectra import DOUBLE_TOL, Question, Reread
 from dasksphere.numerics.sums import Summary
 
 SINGLE_TOL = 1e-6  # the tightest tolerance that float32 products are tried for
@@ -214,6 +214,10 @@ class Operator:
         """Whether products are worth trying in float32."""
         work = self.n * self.p * min(self.n, self.p)
         return fits_single(self.matrix.source.dtype) and tol >= SINGLE_TOL and work >= SINGLE_WORK
+
+    def eigenvalue_tol(self, tol: float) -> float:
+        """What rounding may cost an eigenvalue: less than `tol` for data beyond float32."""
+        return tol if fits_single(self.matrix.source.dtype) else min(tol, DOUBLE_TOL)
 
     def gram_summary(self, tol: float = SINGLE_TOL) -> Any:
         """The deferred `Summary` of the unscaled samples, shared by every space and weighting."""

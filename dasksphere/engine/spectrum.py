@@ -11,8 +11,6 @@ from dasksphere.engine.locations import PathLike
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import ConvergenceError, InputError, require_count, require_fraction
 from dasksphere.numerics import gram, scatter
-from dasksphere.numerics.panels import fits_single
-from dasksphere.numerics.spectra import DOUBLE_TOL
 
 MOST_PASSES = 300
 
@@ -79,8 +77,7 @@ def _direct(op: Operator, route: str, k: int, center: bool, tol: float, scored: 
     solver: Any = gram if route == "gram" else scatter
     summary = op.gram_summary(tol) if route == "gram" else op.scatter_summary(tol)
     basis = defer(solver.eigenbasis, summary, question)
-    target = tol if fits_single(op.matrix.source.dtype) else min(tol, DOUBLE_TOL)
-    request = defer(solver.reread, summary, basis, question, k, target)
+    request = defer(solver.reread, summary, basis, question, k, op.eigenvalue_tol(tol))
     # Its tasks read nothing unless `request` turns out to ask for it.
     reread = op.gram_pass if route == "gram" else op.scatter_pass
     again = None if request is None else reread(request)
