@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import dasksphere as dsp
-from dasksphere.engine import layout
+from dasksphere.engine import kernels, layout
 from dasksphere.engine.coordinates import coordinates
 from dasksphere.engine.lazy import evaluate
 from tests.support import Counted, cohort_like, memory
@@ -78,6 +78,12 @@ def test_coordinates_keep_inner_products_and_lift_back(op):
     both, found = np.vstack([UNIT, VECTORS[:1]]), coordinates(op, including=VECTORS[:1])
     close(found.rows @ found.rows.conj().T, both @ both.conj().T)
     np.testing.assert_allclose(evaluate(found.lift(found.rows[-3:]))[0], both[-3:], atol=1e-8)
+
+
+def test_lifting_coordinates_does_not_form_the_gram_matrix_again(monkeypatch):
+    found = coordinates(dsp.Cohort(ROWS).operator())
+    monkeypatch.delattr(kernels, "gram")
+    np.testing.assert_allclose(found.lift(found.rows), UNIT, atol=1e-8)
 
 
 def test_labelling_undoes_flattening(data):
