@@ -15,15 +15,31 @@ from dasksphere.engine.blocks import Frame
 from dasksphere.engine.lazy import Array
 from dasksphere.errors import InputError
 
-Coordinates = Mapping[Hashable, Any]
+Coordinates = Mapping[Any, Any]
 
 
 def labelled(
     values: Any, dims: tuple[Hashable, ...] = (), coords: Coordinates | None = None, **extra: Any
 ) -> xr.DataArray:
     """A DataArray on `dims`. Each of `extra` gives the labels of the dimension that it names."""
-    array = xr.DataArray(values, dims=dims, coords=coords or None)
-    return array.assign_coords(extra) if extra else array
+    return xr.DataArray(values, joined(coords or {}, extra) or None, dims)
+
+
+def joined(*parts: Coordinates) -> Coordinates:
+    """The coordinates of all `parts`; of two with one name, the later.
+
+    xarray's `assign_coords` would align them first, which takes longer than a small analysis.
+    """
+    given = [p if isinstance(p, xr.Coordinates) else xr.Coordinates(p) for p in parts if p]
+    if len(given) < 2:
+        return given[0] if given else {}
+    variables: dict[Hashable, xr.Variable] = {}
+    indexes: dict[Hashable, xr.Index] = {}
+    for coords in given:
+        variables |= dict(coords.variables)
+        indexes = {name: index for name, index in indexes.items() if name not in coords}
+        indexes |= dict(coords.xindexes)
+    return xr.Coordinates(variables, indexes)
 
 
 def positions(
@@ -70,12 +86,16 @@ def _some(labels: pd.Index) -> str:
 def coords_on(coords: xr.Coordinates, dims: tuple[Hashable, ...]) -> xr.Coordinates:
     """The coordinates that lie along some of `dims` and along no other dimension."""
     names = [name for name, v in coords.variables.items() if v.dims and set(v.dims) <= set(dims)]
-    indexes = {name: coords.xindexes[name] for name in names if name in coords.xindexes}
+    indexes = {name: index for name, index in coords.xindexes.items() if name in names}
     return xr.Coordinates({name: coords.variables[name] for name in names}, indexes)
 
 
 def index_of(coords: Coordinates, dim: Hashable) -> pd.Index | None:
     return coords.indexes.get(dim) if isinstance(coords, xr.Coordinates) else None
+
+
+def variables_of(coords: Coordinates) -> Mapping[Any, xr.Variable]:
+    return coords.variables if isinstance(coords, xr.Coordinates) else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +208,9 @@ class Features:
             values = xr.DataArray(values, dims=self.dims[:1])
         if isinstance(values, xr.DataArray):
             dims, order = self.correspondence(values.dims, values.sizes, values.coords, name)
-            return values.transpose(..., *dims).isel(order).data
+            if values.dims[-len(dims) :] != dims:
+                values = values.transpose(..., *dims)
+            return values.variable.isel(order).data if order else values.data
         values = values if isinstance(values, da.Array) else np.asarray(values)
         if values.shape[max(values.ndim - len(self.shape), 0) :] != self.shape:
             raise InputError(

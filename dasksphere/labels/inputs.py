@@ -12,7 +12,7 @@ import xarray as xr
 from dasksphere.engine.dask_source import DaskSource, dense_values
 from dasksphere.engine.sources import ArraySource, Data
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import Features, Samples, coords_on
+from dasksphere.labels.axes import Features, Samples, coords_on, joined, variables_of
 from dasksphere.numerics.sums import Summary
 
 _SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
@@ -32,10 +32,10 @@ class Parts(NamedTuple):
     def dims(self) -> tuple[Hashable, ...]:
         return (self.samples.dim, *self.features.dims)
 
-    def label(self, values: Any) -> xr.DataArray:
-        """An array of the data's shape, on the data's labels."""
-        array = xr.DataArray(values, dims=self.dims, name=self.name, attrs=self.features.attrs)
-        return array.assign_coords(self.samples.coords).assign_coords(self.features.coords)
+    def label(self, values: Any, **extra: Any) -> xr.DataArray:
+        """An array of the data's shape, on the data's labels and the `extra` coordinates."""
+        coords = joined(self.samples.coords, self.features.coords, extra)
+        return xr.DataArray(values, coords, self.dims, self.name, self.features.attrs)
 
 
 def find_sample_dim(dims: tuple[Hashable, ...], sample_dim: Hashable | None) -> Hashable:
@@ -88,9 +88,9 @@ def labelled_parts(source: Data, array: xr.DataArray) -> Parts:
     dim, dims = array.dims[0], array.dims[1:]
     samples = Samples(dim, array.shape[0], coords_on(array.coords, (dim,)))
     features = Features(dims, array.shape[1:], coords_on(array.coords, dims), attrs=array.attrs)
-    for coord in (*samples.coords.values(), *features.coords.values()):
+    for coord in (*variables_of(samples.coords).values(), *variables_of(features.coords).values()):
         if coord.chunks is None:  # it may still be in a file, which results outlive
-            coord.variable.load()
+            coord.load()
     return Parts(source, samples, features, array.name)
 
 

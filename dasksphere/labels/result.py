@@ -19,7 +19,7 @@ from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.locations import PathLike
 from dasksphere.errors import StoreError
 from dasksphere.labels import saving
-from dasksphere.labels.axes import Coordinates, Features
+from dasksphere.labels.axes import Coordinates, Features, variables_of
 
 T = TypeVar("T")
 KINDS: dict[str, type["Result"]] = {}
@@ -39,12 +39,27 @@ class _Field(Generic[T]):
     def __get__(self, result: "Result | None", owner: type) -> Any:
         if result is None:
             return self
-        value = result._fields.get(self.name)
-        return value.copy(deep=False) if isinstance(value, xr.DataArray) else value
+        return self._shown(result._fields.get(self.name))
+
+    def _shown(self, value: Any) -> Any:
+        return value
 
 
 class Variable(_Field[xr.DataArray]):
     """Declares a labelled array of a result. One that was not given reads as None."""
+
+    def _shown(self, value: Any) -> xr.DataArray | None:
+        """A read-only view, with attributes and coordinates of its own."""
+        if value is None:
+            return None
+        array = value if isinstance(value, xr.DataArray) else xr.DataArray(value)
+        values = array.data
+        if isinstance(values, np.ndarray):
+            values = values.view()
+            values.flags.writeable = False
+        array = array.copy(deep=False, data=values)
+        array.name = self.name
+        return array
 
 
 class Setting(_Field[Any]):
@@ -68,11 +83,9 @@ class Result:
         KINDS[cls.__name__] = cls
 
     def __init__(self, features: Features | None = None, **fields: Any) -> None:
-        held = {}
-        for name, value in fields.items():
-            is_variable = isinstance(self._declared[name], Variable)
-            if value is not None:
-                held[name] = _frozen(value, name) if is_variable else value
+        if unknown := fields.keys() - self._declared.keys():
+            raise TypeError(f"A {type(self).__name__} has no field {min(unknown)!r}.")
+        held = {name: value for name, value in fields.items() if value is not None}
         self.__dict__.update(_fields=held, _features=features)
 
     @classmethod
@@ -98,14 +111,17 @@ class Result:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: v for name, v in self._fields.items() if not isinstance(v, xr.DataArray)}
+        """The plain values, such as options, by name."""
+        return {name: self._fields[name] for name in self._given(Setting)}
 
     @property
     def variables(self) -> dict[str, xr.DataArray]:
-        given = (
-            name for name in self._declared if isinstance(self._fields.get(name), xr.DataArray)
-        )
-        return {name: getattr(self, name) for name in given}
+        """The labelled arrays by name."""
+        return {name: getattr(self, name) for name in self._given(Variable)}
+
+    def _given(self, sort: type[_Field[Any]]) -> list[str]:
+        declared = self._declared.items()
+        return [name for name, f in declared if isinstance(f, sort) and name in self._fields]
 
     def compute(self, **options: Any) -> Self:
         """The same result in memory. `options` go to `dask.compute`."""
@@ -171,7 +187,7 @@ class Result:
         labels: list[Coordinates] = [array.coords for array in variables]
         labels += [self._features.coords] if self._features else []
         held = [array.variable for array in variables]
-        held += [coord for coords in labels for coord in _variables(coords).values()]
+        held += [coord for coords in labels for coord in variables_of(coords).values()]
         return {each.data.name: each.data for each in held if each.chunks is not None}
 
     def _with_arrays(self, arrays: Mapping[str, Any]) -> Self:
@@ -207,12 +223,8 @@ class Result:
         return _persisted, (_Template(self),)
 
 
-def _variables(coords: Coordinates) -> Mapping[Any, xr.Variable]:
-    return coords.variables if isinstance(coords, xr.Coordinates) else {}
-
-
 def _swapped(coords: Coordinates, arrays: Mapping[str, Any]) -> dict[Any, xr.Variable]:
-    lazy = {name: each for name, each in _variables(coords).items() if each.chunks is not None}
+    lazy = {name: each for name, each in variables_of(coords).items() if each.chunks is not None}
     return {name: each.copy(False, arrays[each.data.name]) for name, each in lazy.items()}
 
 
@@ -242,15 +254,6 @@ def _persisted(graph: Mapping[Any, Any], template: _Template, **options: Any) ->
         keys = list(flatten(array.__dask_keys__()))
         arrays[name] = rebuild(cull(graph, keys)[0], *args, **options)
     return template.result._with_arrays(arrays)
-
-
-def _frozen(value: Any, name: str) -> xr.DataArray:
-    array = value.copy(deep=False) if isinstance(value, xr.DataArray) else xr.DataArray(value)
-    if isinstance(array.data, np.ndarray):
-        array.data = array.data.view()
-        array.data.flags.writeable = False
-    array.name = name
-    return array
 
 
 def describe(array: xr.DataArray) -> str:

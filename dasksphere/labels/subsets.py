@@ -18,15 +18,16 @@ def selected(parts: Parts, method: str, indexers: Mapping[Any, Any]) -> Parts:
         return parts
     shape = parts.source.shape
     places = {f"_place_{i}": (dim, np.arange(shape[i])) for i, dim in enumerate(parts.dims)}
-    labels = parts.label(np.broadcast_to(np.int8(0), shape)).assign_coords(places)
+    labels = parts.label(np.broadcast_to(np.int8(0), shape), **places)
     try:
         chosen = getattr(labels, method)(indexers)
     except (KeyError, IndexError, ValueError) as error:
         raise InputError(f"Cannot select {', '.join(map(str, indexers))}: {error}") from None
-    if any(chosen[name].ndim > 1 for name in places) or not set(chosen.dims) <= set(parts.dims):
+    found = chosen.coords.variables
+    if any(found[name].ndim > 1 for name in places) or not set(chosen.dims) <= set(parts.dims):
         raise InputError("Select along each dimension separately; use a mask for single points.")
     for axis, (name, (dim, every)) in enumerate(places.items()):
-        picked = np.atleast_1d(chosen[name].values)
+        picked = np.atleast_1d(found[name].values)
         if not len(picked):
             raise InputError(f"The selection leaves dimension {dim!r} empty.")
         if not np.array_equal(picked, every):
