@@ -1,0 +1,1 @@
+"""Every public function, through every interface: `python -m benchmarks.survey --help`."""
