@@ -68,12 +68,15 @@ class InProcess:
         """What the interface costs any program, floor and peers included."""
         return 0.0
 
+    def input(self, data):
+        return None if data.kind is OWN else data.values if self.name == "numpy" else data.lazy
+
     def run(self, trial, data):
-        x = None if data.kind is OWN else data.values if self.name == "numpy" else data.lazy
-        result = trial.run(x)
+        result = trial.run(self.input(data))
         return dask.compute(result, traverse=isinstance(result, tuple))[0]
 
     def settle(self, data):
+        self.input(data)
         clear(data)
 
     def watched(self, trial, data):
@@ -101,7 +104,7 @@ class Cluster(InProcess):
 
     def settle(self, data):
         """Until the scheduler forgets the last run's keys, the next one would reuse them."""
-        clear(data)
+        super().settle(data)
         deadline = time.monotonic() + 0.5  # a trial may keep data on purpose
         while self.client.cluster.scheduler.tasks and time.monotonic() < deadline:
             time.sleep(0.002)

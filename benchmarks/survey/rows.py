@@ -111,5 +111,5 @@ def _ms(seconds):
 
 
 def _leaders(profile):
-    total = profile.total()
+    total = profile.total() or 1
     return ", ".join(f"{name} {count / total:.0%}" for name, count in profile.most_common(3))

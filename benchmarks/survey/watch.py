@@ -3,7 +3,9 @@
 import ctypes
 import sys
 import threading
+import time
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -21,7 +23,7 @@ _LIBRARIES = ("dask", "distributed", "xarray", "pandas", "zarr", "matplotlib", "
 class Seen(NamedTuple):
     peak: int  # bytes above the start
     read: int
-    profile: Counter  # samples of the busy threads, by `_owner`
+    profile: Counter  # CPU seconds, by `_owner`
 
     def __add__(self, other):
         return Seen(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -34,13 +36,16 @@ class Watch(threading.Thread):
         self._process, self._done, self._profile = psutil.Process(), threading.Event(), Counter()
         self._idle = self._peak = self._process.memory_info().rss
         self._read = self._process.io_counters().read_chars
+        self._clocks = _thread_clocks()
         self.start()
 
     def run(self):
         while not self._done.wait(0.001):
             self._peak = max(self._peak, self._process.memory_info().rss)
-            frames = (f for ident, f in sys._current_frames().items() if ident != self.ident)
-            self._profile.update(filter(None, map(_owner, frames)))
+            frames, earlier, self._clocks = sys._current_frames(), self._clocks, _thread_clocks()
+            for ident, clock in self._clocks.items():
+                if ident != self.ident and (owner := _owner(frames.get(ident))):
+                    self._profile[owner] += clock - earlier.get(ident, 0)
 
     def seen(self):
         self._done.set()
@@ -49,9 +54,18 @@ class Watch(threading.Thread):
         return Seen(self._peak - self._idle, read, self._profile)
 
 
+def _thread_clocks():
+    """Each thread's CPU seconds. Unlike pthread's, the kernel's clock id is safe once it ends."""
+    clocks = {}
+    for thread in threading.enumerate():
+        with suppress(OSError, TypeError):
+            clocks[thread.ident] = time.clock_gettime(~thread.native_id << 3 | 6)
+    return clocks
+
+
 def _owner(frame):
     """The innermost function of dasksphere, or library with overheads of its own; None if idle."""
-    if frame.f_globals.get("__name__") in _IDLE or frame.f_code.co_name == "_watch":
+    if frame is None or frame.f_globals.get("__name__") in _IDLE:
         return None
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
