@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from dasksphere.errors import require_count
+from dasksphere.errors import InputError, require_count
 
+LONGEST_EDGE = 4  # times the median; a longer triangle spans a gap between the rays
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
@@ -19,3 +20,17 @@ def hemisphere_directions(n_rays: int, indices: np.ndarray | None = None) -> np.
     radius = np.sqrt((1 - z) * (1 + z))
     azimuth = GOLDEN_ANGLE * indices
     return np.stack([radius * np.cos(azimuth), radius * np.sin(azimuth), z], axis=-1)
+
+
+def triangulate(directions: np.ndarray) -> np.ndarray:
+    """Join neighbouring unit vectors into (face, 3) triangles, anticlockwise from outside."""
+    from scipy.spatial import ConvexHull, QhullError  # slow to import, and seldom needed
+
+    try:
+        faces = ConvexHull(directions).simplices
+    except (QhullError, ValueError) as error:
+        raise InputError("These rays do not span a surface.") from error
+    corners = directions[faces]
+    edges = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
+    faces = np.where(np.linalg.det(corners)[:, None] > 0, faces, faces[:, ::-1])
+    return faces[edges < LONGEST_EDGE * np.median(edges)]

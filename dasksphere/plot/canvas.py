@@ -139,6 +139,5 @@ def sd_titles(sd: float) -> list[str]:
     return [f"\N{MINUS SIGN}{sd:g} sd", "mode", f"+{sd:g} sd"]
 
 
-def column_titles(ax: Axes, centres: Any, titles: list[str]) -> None:
-    for centre, title in zip(centres, titles, strict=True):
-        ax.text(centre, 1, title, ha="center", va="top", transform=ax.get_xaxis_transform())
+def row_title(ax: Axes, right: float, middle: float, title: str) -> None:
+    ax.text(right, middle, verbatim(title), rotation=90, ha="right", va="center")

@@ -27,7 +27,10 @@ def scree(
     percent: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw values (component,), numbered from `first`, with (component, 2) intervals."""
+    """Draw values (component,), numbered from `first`, with (component, 2) intervals.
+
+    `label` names the values, which are shown as percentages if `percent`.
+    """
     values = np.asarray(values)
     numbers = first + np.arange(len(values))
     ax = canvas.axes(ax, (6, 4))
@@ -70,6 +73,7 @@ def scores(
         canvas.legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
     ax.set(xlabel=labels[0], ylabel=labels[1])
     ax.set_aspect("equal", adjustable="datalim")
+    ax.locator_params(nbins=5)  # scores on the sphere are small, so their labels are long
     return ax
 
 

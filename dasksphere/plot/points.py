@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_NAMED_LANDMARKS = 40
+MOST_ARROWS = 1000
 
 
 def landmarks(
@@ -34,8 +35,13 @@ def landmarks(
     }
     entries = {} if groups is None else entries
     if mean is not None:
-        entries["mean"] = flat.scatter(mean, marker="+", color="black")
+        entries["mean"] = flat.scatter(mean, color="black", **_mean_style(mean))
     return flat.finish(entries)
+
+
+def _mean_style(mean: Any) -> dict[str, Any]:
+    dense = len(mean) > MOST_ARROWS
+    return {"s": 0.5, "linewidths": 0, "rasterized": True} if dense else {"marker": "+"}
 
 
 def residuals(
@@ -65,13 +71,22 @@ def residuals(
     return flat.finish(entries)
 
 
-def draw_displacements(ax: Axes | None, origin: np.ndarray, steps: dict[str, np.ndarray]) -> Axes:
-    """Mark the landmarks of `origin`, with an arrow for each named step."""
-    flat = _Projection(ax, np.stack([origin, *(origin + step for step in steps.values())]))
+def draw_displacements(
+    ax: Axes | None, origin: np.ndarray, steps: dict[str, np.ndarray], magnify: float = 1
+) -> Axes:
+    """Mark the landmarks of `origin`, with an arrow for each named step.
+
+    Where arrows would hide each other, the points are coloured by the first step's length.
+    """
+    if len(origin) > MOST_ARROWS:
+        name, step = next(iter(steps.items()))
+        return _Projection(ax, origin).paint(origin, np.linalg.norm(step, axis=1), name)
+    tips = {canvas.magnified(name, magnify): origin + magnify * s for name, s in steps.items()}
+    flat = _Projection(ax, np.stack([origin, *tips.values()]))
     flat.scatter(origin, s=14, color=canvas.CENTRE, zorder=3)
     entries = {
-        name: flat.arrows(origin, origin + step, colour)
-        for (name, step), colour in zip(steps.items(), (canvas.ABOVE, canvas.BELOW), strict=False)
+        name: flat.arrows(origin, ends, colour)
+        for (name, ends), colour in zip(tips.items(), (canvas.ABOVE, canvas.BELOW), strict=False)
     }
     return flat.finish(entries)
 
@@ -118,6 +133,15 @@ class _Projection:
         self.ax.quiver(*tails.T, *(tips - tails).T, color=colour, **true_scale | thin)
         self.ax.update_datalim(tips[np.isfinite(tips).all(axis=1)])
         return canvas.matplotlib("lines").Line2D([], [], color=colour)
+
+    def paint(self, points: np.ndarray, lengths: np.ndarray, name: str) -> Axes:
+        """Colour the points by `lengths`, with the longest on top."""
+        scale = canvas.colour_scale(lengths, about_zero=False)
+        order = np.argsort(lengths)[:: -(-len(points) // canvas.MOST_POINTS)]
+        colours = np.tile(scale.to_rgba(lengths[order]), (self.n_views, 1))
+        self.scatter(points[order], c=colours, s=3, linewidths=0, rasterized=True)
+        canvas.colour_bar(self.ax, scale, f"{name}: distance moved")
+        return self.finish({})
 
     def finish(self, entries: dict[Any, Any]) -> Axes:
         canvas.legend(self.ax, entries, loc="upper center", bbox_to_anchor=(0.5, -0.03), ncols=4)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.spatial import ConvexHull, QhullError
+import xarray as xr
 
+from dasksphere.errors import InputError
+from dasksphere.numerics.hemisphere import triangulate
 from dasksphere.plot import canvas
 
 if TYPE_CHECKING:
@@ -20,9 +22,93 @@ VIEWS = {
     "coronal": np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]),
 }
 LIGHT = np.array([-0.36, 0.48, 0.8])
+SATURATION = 0.99  # rays that graze a fold jump in length, and would take up the whole scale
 MOST_RAYS = 70_000
 CELLS_PER_RADIUS = 70
-LONGEST_EDGE = 4  # times the median; a longer triangle spans a gap between the rays
+
+
+def vary_rays(ax: Axes | None, mode: xr.DataArray, change: np.ndarray, titles: list[str]) -> Axes:
+    """Dryden's Figures 2 and 3, coloured by how far each ray has moved."""
+    rays, directions, faces = _ray_mesh(mode, np.where(mode > 0, mode + change, np.nan))
+    lengths, change = mode.values[rays, None], change[rays, None]
+    moves = lengths * directions, change * directions
+    return _vary(ax, *moves, faces, 100 * (change / lengths)[:, 0], "Change in radius (%)", titles)
+
+
+def vary_mesh(
+    ax: Axes | None, mesh: Any, mode: np.ndarray, change: np.ndarray, titles: list[str]
+) -> Axes:
+    """The same for features that are the mesh's vertices, or values on them."""
+    vertices, faces = _mesh_for(mesh, mode)
+    if mode.ndim == 1:
+        return _vary(ax, vertices, 0 * vertices, faces, change, "Change", titles)
+    return _vary(ax, mode, change, faces, _outward(mode, faces, change), "Change, outward", titles)
+
+
+def paint_rays(ax: Axes | None, values: xr.DataArray, lengths: np.ndarray, label: str) -> Axes:
+    rays, directions, faces = _ray_mesh(values, lengths + 0 * values.values)
+    return _paint(ax, lengths[rays, None] * directions, faces, values.values[rays], label)
+
+
+def paint_mesh(
+    ax: Axes | None, mesh: Any, values: np.ndarray, on: np.ndarray | None, label: str
+) -> Axes:
+    """Values on the vertices; of displacements from the shape `on`, their outward part."""
+    vertices, faces = _mesh_for(mesh, values)
+    if values.ndim == 1:
+        return _paint(ax, vertices, faces, values, label)
+    if on is None:  # the mesh itself need not lie in the frame of the displacements
+        raise InputError("Displacements need vertices to start from; pass the mean shape as on=.")
+    return _paint(ax, on, faces, _outward(on, faces, values), f"{label}, outward")
+
+
+def _mesh_for(mesh: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    vertices, faces = map(np.asarray, mesh)
+    if np.iscomplexobj(values) or values.shape not in (vertices.shape, vertices.shape[:1]):
+        raise InputError(
+            f"A mesh of {len(vertices):,} vertices cannot carry {values.dtype} features of shape "
+            f"{values.shape}. Give the mesh that they were measured on; of two hemispheres, both."
+        )
+    return vertices, faces
+
+
+def _outward(vertices: np.ndarray, faces: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    return np.vecdot(moves, _vertex_normals(vertices, faces))
+
+
+def _vary(
+    ax: Axes | None,
+    vertices: np.ndarray,
+    moves: np.ndarray,
+    faces: np.ndarray,
+    values: np.ndarray,
+    label: str,
+    titles: list[str],
+) -> Axes:
+    ax, scale = canvas.axes(ax, (7.5, 5)), canvas.colour_scale(values, quantile=SATURATION)
+    canvas.colour_bar(ax, scale, label, extend="both")
+    shapes = [vertices + sign * moves for sign in (-1, 0, 1)]
+    colours = [scale.to_rgba(sign * np.nan_to_num(values)) for sign in (-1, 0, 1)]
+    return draw_views(ax, shapes, colours, faces, titles)
+
+
+def _paint(
+    ax: Axes | None, vertices: np.ndarray, faces: np.ndarray, values: np.ndarray, label: str
+) -> Axes:
+    ax, scale = canvas.axes(ax, (4.5, 6)), canvas.colour_scale(values, quantile=SATURATION)
+    canvas.colour_bar(ax, scale, label, extend="both")
+    return draw_views(ax, [vertices], [scale.to_rgba(np.nan_to_num(values))], faces, [""])
+
+
+def _ray_mesh(rays: xr.DataArray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rays to draw, their unit directions, and the triangles between them."""
+    directions = np.column_stack([rays[name].values for name in "xyz"]).astype(float)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    kept = drawable_rays(directions, lengths)
+    try:
+        return kept, directions[kept], triangulate(directions[kept])
+    except InputError as error:
+        raise canvas.CannotDraw(f"{error} Use kind='curve'.") from error
 
 
 def drawable_rays(directions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -35,24 +121,12 @@ def drawable_rays(directions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return rays[first]
 
 
-def triangulate(directions: np.ndarray) -> np.ndarray:
-    """Join neighbouring unit vectors into (face, 3) triangles, anticlockwise from outside."""
-    try:
-        faces = ConvexHull(directions).simplices
-    except (QhullError, ValueError) as error:
-        raise canvas.CannotDraw("These rays do not span a surface; use kind='curve'.") from error
-    corners = directions[faces]
-    edges = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
-    faces = np.where(np.linalg.det(corners)[:, None] > 0, faces, faces[:, ::-1])
-    return faces[edges < LONGEST_EDGE * np.median(edges)]
-
-
 def draw_views(
     ax: Axes,
     surfaces: Sequence[np.ndarray],
     colours: Sequence[np.ndarray],
     faces: np.ndarray,
-    titles: list[str] | None = None,
+    titles: list[str],
 ) -> Axes:
     """Draw (vertex, 3) surfaces on one scale: a row for each view, a column for each surface."""
     everything = np.concatenate(surfaces)
@@ -66,11 +140,11 @@ def draw_views(
         for column, vertices in enumerate(surfaces):
             seen = (vertices - (low + high) / 2) @ view.T + [column * pitch, top - height / 2, 0]
             _draw_mesh(ax, seen, faces, normals[column] @ view.T, colours[column])
-        ax.text(-pitch / 2, top - height / 2, name, rotation=90, ha="right", va="center")
+        canvas.row_title(ax, -pitch / 2, top - height / 2, name)
         top -= height + gap
     ax.set(xlim=(-pitch / 2 - gap, (len(surfaces) - 0.5) * pitch), ylim=(top + gap / 2, 1.5 * gap))
-    if titles:
-        canvas.column_titles(ax, pitch * np.arange(len(surfaces)), titles)
+    for column, title in enumerate(titles):
+        ax.text(column * pitch, 1, title, ha="center", va="top", transform=ax.get_xaxis_transform())
     return canvas.as_picture(ax)
 
 
@@ -90,7 +164,10 @@ def _draw_mesh(
 
 def _vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     a, b, c = vertices[faces.T]
-    normals = np.zeros(vertices.shape)
-    np.add.at(normals, faces, np.cross(b - a, c - a)[:, None])
+    of_faces = np.cross(b - a, c - a)
+    if np.vecdot(of_faces, a - vertices.mean(axis=0)).sum() < 0:  # wound clockwise, or mirrored
+        of_faces = -of_faces
+    sums = [np.bincount(faces.ravel(), part.repeat(3), len(vertices)) for part in of_faces.T]
+    normals = np.column_stack(sums)
     lengths = np.linalg.norm(normals, axis=1, keepdims=True)
     return normals / np.where(lengths > 0, lengths, 1)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
 
 from dasksphere import InputError, datasets, plot
-from dasksphere.numerics.hemisphere import hemisphere_directions
+from dasksphere.numerics.hemisphere import hemisphere_directions, triangulate
 from dasksphere.plot import nets, surfaces
 
 rng = np.random.default_rng(0)
@@ -77,7 +77,7 @@ def test_residuals_in_three_dimensions_are_magnified_in_three_views():
 
 def test_triangles_cover_the_hemisphere_once_and_face_outwards():
     directions = hemisphere_directions(3000)
-    a, b, c = directions[surfaces.triangulate(directions).T]
+    a, b, c = directions[triangulate(directions).T]
     areas = np.sum(np.cross(b - a, c - a) * a, axis=1) / 2
     assert areas.sum() == pytest.approx(2 * np.pi, rel=0.01)
 
@@ -160,8 +160,34 @@ def test_a_huge_sample_is_thinned_and_an_age_is_cut_at_its_quartiles():
 
 def test_masked_voxels_go_back_to_their_places():
     volume = rng.normal(size=(3, 5, 7))
-    volume[1, 2, 2] = np.nan
+    volume[2, 2, 2], volume[2, 0, 5] = np.nan, -9
     places = np.nonzero(np.isfinite(volume))
     coords = {name: ("voxel", 10 + place) for name, place in zip("ijk", places, strict=True)}
-    first = plot.difference(xr.DataArray(volume[places], coords, "voxel")).images[0]
-    np.testing.assert_allclose(first.get_array().filled(np.nan), np.rot90(volume[1]))
+    ax = plot.difference(xr.DataArray(volume[places], coords, "voxel"))
+    np.testing.assert_allclose(ax.images[0].get_array().filled(np.nan), np.rot90(volume[2]))
+    assert {"i = 12", "j = 10", "k = 15"} < {text.get_text() for text in ax.texts}
+
+
+def test_wavelengths_that_were_read_as_text_are_still_an_axis():
+    spectrum = xr.DataArray([1.0, 2, 3], {"feature": np.array(["900", "950", "1100"], object)})
+    assert plot.difference(spectrum).lines[-1].get_xdata().tolist() == [900, 950, 1100]
+
+
+@pytest.mark.parametrize("winding", [1, -1])
+def test_a_mesh_is_red_where_its_vertices_move_out_or_its_values_rise(winding):
+    vertices = hemisphere_directions(200)
+    mesh = vertices, triangulate(vertices)[:, ::winding]
+    for mode in (vertices, np.ones(200)):
+        above = drawn(plot.variation(mode, 0.1 * mode, mesh=mesh), TriMesh)[2]
+        assert np.mean(above.get_facecolor() @ [1, 0, -1, 0]) > 0.1
+    with pytest.raises(InputError, match="both"):
+        plot.difference(np.ones(400), mesh=mesh)
+
+
+def test_dense_landmarks_are_coloured_by_how_far_they_move():
+    on, moves = rng.normal(size=(2000, 2)), np.zeros((2000, 2))
+    moves[7] = 3, 4
+    ax = plot.difference(moves, on=on)
+    assert not drawn(ax, Quiver)
+    np.testing.assert_allclose(ax.collections[0].get_offsets()[-1], on[7])
+    assert ax.figure.axes[-1].get_ylim() == (0, 5)

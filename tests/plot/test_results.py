@@ -43,13 +43,15 @@ def test_groups_are_matched_by_label():
 def test_a_component_that_was_not_computed_is_explained():
     with pytest.raises(dsp.InputError, match="at least 3"):
         dsp.decompose(X, 2).plot_scores()
+    with pytest.raises(dsp.InputError, match="mode itself"):
+        dsp.decompose(X, 2).plot_mode(0)
 
 
-def test_default_intervals_cover_the_true_eigenvalues():
+def test_asymptotic_intervals_cover_the_true_eigenvalues():
     truth, covered, ax = np.array([9.0, 4, 1]), [], dsp.plot.scree([1])
     for x in np.random.default_rng(0).normal(size=(40, 200, 3)) * truth**0.5:
         pcs = dsp.decompose(x, 3, center=True, space="euclidean")
-        bars = pcs.plot_scree(ax=ax).collections[-1].get_segments()
+        bars = pcs.plot_scree(intervals="asymptotic", ax=ax).collections[-1].get_segments()
         lower, upper = np.array(bars)[..., 1].T * pcs.total_variance.item()
         covered += list((lower < truth) & (truth < upper))
     assert 0.88 < np.mean(covered) < 1
@@ -66,6 +68,12 @@ def test_shape_components_are_drawn_on_the_mean_shape():
         fit.pca(1).plot_mode().collections[0].get_offsets(), fit.mean, atol=1e-3
     )
     np.testing.assert_allclose(fit.plot_aligned().collections[-1].get_offsets(), fit.mean)
+
+
+def test_preshapes_are_drawn_as_landmarks_and_not_as_contrasts():
+    shapes = triangles()
+    drawn = dsp.decompose(dsp.preshape(shapes), 2).plot_mode().collections[0].get_offsets()
+    assert dsp.shape_distance(np.asarray(drawn), dsp.procrustes(shapes).mean) < 1e-6
 
 
 def test_difference_maps_show_the_group_that_is_named():
