@@ -70,3 +70,5 @@ from .shapes.generalized import Procrustes as Procrustes
 from .shapes.generalized import procrustes as procrustes
 from .shapes.space import preshape as preshape
 from .shapes.space import shape_distance as shape_distance
+
+__version__: str

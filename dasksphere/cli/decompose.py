@@ -19,7 +19,8 @@ def run(args: Namespace) -> Outcome:
     if args.procrustes:
         result = dsp.procrustes(cohort, reflect=args.reflect).pca(count, **options)
     else:
-        result = dsp.decompose(cohort, count, center=args.center, space=args.space, **options)
+        space = args.space or "sphere"
+        result = dsp.decompose(cohort, count, center=args.center, space=space, **options)
     if args.out is None:
         return outcome(result, {})
     return outcome(saved(result, args.out, args.overwrite), {"result": args.out})

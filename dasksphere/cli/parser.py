@@ -3,6 +3,9 @@
 from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
 from typing import Any, NoReturn
 
+from dasksphere import __version__
+from dasksphere.cli import options
+
 EXIT_HELP = """exit codes:
   0 done, 1 unusable data or value, 2 wrong usage, 3 did not converge,
   4 any other failure, 130 interrupted"""
@@ -24,8 +27,10 @@ class UsageError(Exception):
 
 
 class _Parser(ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(
+            formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False, **settings
+        )
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
@@ -37,6 +42,7 @@ def build_parser() -> ArgumentParser:
         description="Statistics on high-dimensional spheres and shape spaces, at any size.",
         epilog=f"To see it work, run: dasksphere demo\n\n{EXIT_HELP}",
     )
+    parser.add_argument("--version", action="version", version=f"dasksphere {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (summary, example, add_arguments) in _COMMANDS.items():
         command = commands.add_parser(
@@ -48,51 +54,12 @@ def build_parser() -> ArgumentParser:
             epilog=f"example:\n  dasksphere {name} {example[1]}\n\n{EXIT_HELP}",
         )
         add_arguments(command)
-        _add_common(command)
+        options.add_common(command)
     return parser
 
 
-def _add_common(command: ArgumentParser) -> None:
-    add = command.add_argument_group("running").add_argument
-    add("--memory", metavar="SIZE", help="budget of each process, such as 2GB (default: half)")
-    add("--scheduler", metavar="ADDRESS", help="run on the dask cluster at this address")
-    add("--tls-ca-file", metavar="PEM", help="the cluster's authority (default: dask's settings)")
-    add("--tls-cert", metavar="PEM", help="this client's certificate")
-    add("--tls-key", metavar="PEM", help="this client's private key")
-    add("--json", action="store_true", help="print the outcome, or the error, as one JSON object")
-    add("--quiet", action="store_true", help="show no progress bars")
-    add("--debug", action="store_true", help="show the traceback of an error")
-
-
-def _add_store(command: ArgumentParser) -> None:
-    command.add_argument("store", metavar="STORE", help="path or URL of a zarr store")
-    add = command.add_argument_group("reading the store").add_argument
-    add("--variable", metavar="NAME", help="the array to use, where the store has several")
-    add("--sample-dim", metavar="DIM", help="the dimension of samples, unless its name says so")
-    add("--mask", metavar="COORD", help="a coordinate that is true at the features to use")
-    add("--feature-weights", metavar="COORD", help="a coordinate that weights the features")
-    add("--weights", metavar="COORD", help="a coordinate that weights the samples")
-    add(
-        "--nan",
-        choices=("error", "drop", "mask"),
-        default="error",
-        help="refuse NaN (default), drop its samples, or mask its features",
-    )
-    add(
-        "--missing-chunks",
-        choices=("error", "fill"),
-        default="error",
-        help="refuse absent chunks (default), or read them as the fill value",
-    )
-
-
-def _add_out(command: ArgumentParser) -> None:
-    command.add_argument("--out", metavar="RESULT", help="save the result as this zarr group")
-    command.add_argument("--overwrite", action="store_true", help="replace an earlier result")
-
-
 def _add_request(command: ArgumentParser) -> None:
-    _add_store(command)
+    options.add_cohort(command)
     add = command.add_argument
     add("--components", type=int, metavar="K", help="how many, with the mode (default: 10)")
     add(
@@ -106,17 +73,10 @@ def _add_request(command: ArgumentParser) -> None:
 
 def _add_decompose(command: ArgumentParser) -> None:
     _add_request(command)
-    _add_out(command)
+    options.add_out(command)
     add = command.add_argument
     add("--center", action="store_true", help="subtract the mean")
-    add(
-        "--space",
-        choices=("sphere", "euclidean"),
-        default="sphere",
-        help="scale each sample to unit length (default), or leave it",
-    )
-    add("--procrustes", action="store_true", help="align landmarks, and decompose their shapes")
-    add("--reflect", action="store_true", help="with --procrustes, allow mirror images")
+    options.add_space(command)
     add("--checkpoint", metavar="FILE", help="keep the Krylov route's state here, to resume from")
 
 
@@ -127,8 +87,8 @@ def _family(name: str) -> str:
 
 
 def _add_fit(command: ArgumentParser) -> None:
-    _add_store(command)
-    _add_out(command)
+    options.add_cohort(command)
+    options.add_out(command)
     add = command.add_argument
     add(
         "--model",
@@ -145,6 +105,33 @@ def _add_fit(command: ArgumentParser) -> None:
         default="exact",
         help="exact maximum likelihood (default), or Dryden's normal approximation",
     )
+
+
+def _add_compare(command: ArgumentParser) -> None:
+    options.add_cohort(command)
+    options.add_out(command)
+    options.add_space(command)
+    add = command.add_argument
+    add("--groups", required=True, metavar="COORD", help="the coordinate that holds the groups")
+    add("--covariates", nargs="+", metavar="COORD", help="coordinates to allow for")
+    add("--strata", metavar="COORD", help="exchange samples only within these")
+    add("--maps", action="store_true", help="also test each feature, with a family-wise correction")
+    add("--permutations", type=int, default=9999, metavar="N", help="(default: 9999)")
+    add("--seed", type=int, default=0, help="of the permutations (default: 0)")
+
+
+def _add_apply(command: ArgumentParser) -> None:
+    options.add_result(command)
+    options.add_store(command)
+    command.add_argument("--out", required=True, metavar="TABLE", help="the .csv or .tsv file")
+
+
+def _add_export(command: ArgumentParser) -> None:
+    options.add_result(command)
+    add = command.add_argument
+    add("variable", nargs="?", metavar="VARIABLE", help="such as scores (default: all, as a table)")
+    add("--out", required=True, metavar="FILE", help="a .csv, .tsv, .nii, .nii.gz or .gii file")
+    add("--triangles", metavar="MESH", help="one of the meshes, for a .surf.gii of vertices")
 
 
 def _add_demo(command: ArgumentParser) -> None:
@@ -190,11 +177,11 @@ def _add_ingest(command: ArgumentParser) -> None:
 
 
 def _add_report(command: ArgumentParser) -> None:
+    options.add_result(command)
     add = command.add_argument
-    add("result", metavar="RESULT", help="path or URL of a saved result")
     add("--out", metavar="PAGE", help="the HTML file (default: named after RESULT, in this folder)")
-    add("--overwrite", action="store_true", help="replace an existing file")
     add("--groups", metavar="COORD", help="colour the samples by this coordinate")
+    add("--mesh", nargs="+", metavar="FILE", help="surfaces whose vertices are the features")
     add("--title", help="of the page (default: the kind of result)")
 
 
@@ -220,6 +207,24 @@ _COMMANDS = {
         "fit a distribution to a store by maximum likelihood",
         ("STORE --model FAMILY ", "brains.zarr --model bingham --rank 10 --out model.zarr"),
         _add_fit,
+    ),
+    "compare": (
+        "test whether groups have the same mean, by permutation",
+        (
+            "STORE --groups COORD ",
+            "brains.zarr --groups diagnosis --covariates age --out test.zarr",
+        ),
+        _add_compare,
+    ),
+    "apply": (
+        "give new samples their scores, log densities or clusters under a saved result",
+        ("RESULT STORE --out TABLE ", "pcs.zarr new.zarr --out scores.csv"),
+        _add_apply,
+    ),
+    "export": (
+        "write a saved result as a table, a volume or a surface map",
+        ("RESULT [VARIABLE] --out FILE ", "pcs.zarr eigenvectors --out components.nii.gz"),
+        _add_export,
     ),
     "report": (
         "write one self-contained HTML page for a saved result",

@@ -11,5 +11,6 @@ from dasksphere.engine.locations import Location
 def run(args: Namespace) -> Outcome:
     result = dsp.load(args.result)
     page = args.out or f"{PurePath(Location.of(args.result).path).stem}.html"
-    dsp.write_report(result, page, groups=args.groups, title=args.title, overwrite=args.overwrite)
+    options = {"groups": args.groups, "mesh": args.mesh, "title": args.title}
+    dsp.write_report(result, page, overwrite=args.overwrite, **options)
     return Outcome(f"Wrote {page}", {"kind": type(result).__name__, "written": {"page": page}})

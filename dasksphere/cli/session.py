@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import dask
 
 import dasksphere as dsp
+from dasksphere.cli import Outcome
 from dasksphere.cli.parser import UsageError
 from dasksphere.engine.locations import Location
 from dasksphere.engine.resources import Resources
@@ -16,9 +17,10 @@ from dasksphere.errors import InputError
 from dasksphere.labels.cohort import Cohort
 from dasksphere.labels.result import Result
 from dasksphere.labels.saving import require_target
+from dasksphere.report.tables import is_small
 
 R = TypeVar("R", bound=Result)
-GATHERED_SHARE = 0.1  # of the memory budget; a larger result is written by the tasks that make it
+MOST_VALUES_PRINTED = 1000
 
 
 @contextmanager
@@ -60,14 +62,20 @@ def _connect(address: str, tls: dict[str, str]) -> Any:
         raise ConnectionError(f"Cannot use the scheduler at {address}: {error}") from error
 
 
-def open_cohort(args: Namespace) -> Cohort:
-    """The store that `args` name. A bad --out is refused here, before any data are read."""
-    cohort = dsp.open(
+def read_cohort(args: Namespace) -> Cohort:
+    return dsp.open(
         args.store,
         variable=args.variable,
         sample_dim=args.sample_dim,
         missing_chunks=args.missing_chunks,
     )
+
+
+def open_cohort(args: Namespace) -> Cohort:
+    """The store with its mask and weights. A bad --out is refused before any data are read."""
+    if getattr(args, "reflect", False) and not args.procrustes:
+        raise UsageError("--reflect needs --procrustes")
+    cohort = read_cohort(args)
     if getattr(args, "out", None):
         require_target(Location.of(args.out), args.overwrite, cohort.features.origin)
     return Cohort(
@@ -81,12 +89,25 @@ def open_cohort(args: Namespace) -> Cohort:
 
 def saved(result: R, path: str | Path, overwrite: bool) -> R:
     """Save a lazy result, computing it once, and return it with its small variables in memory."""
-    if result.to_dataset().nbytes > GATHERED_SHARE * Resources.local().memory:
+    if not is_small(result):  # it is then written by the tasks that make it
         result.save(path, overwrite)
         return dsp.load(path)
     result = result.compute()
     result.save(path, overwrite)
     return result
+
+
+def summary(result: Result, args: Namespace) -> Outcome:
+    """Compute a result, save it if asked to, and show it."""
+    result = saved(result, args.out, args.overwrite) if args.out else result.compute()
+    small = {
+        name: json_values(array)
+        for name, array in result.variables.items()
+        if array.size <= MOST_VALUES_PRINTED
+    }
+    written = {"result": args.out} if args.out else {}
+    data = {"kind": type(result).__name__, **small, **result.settings, "written": written}
+    return Outcome(repr(result) + (f"\n\nWrote {args.out}" if args.out else ""), data)
 
 
 def json_values(array: Any) -> Any:

@@ -49,22 +49,26 @@ def write_report(
     path: PathLike,
     *,
     groups: Any = None,
+    mesh: Any = None,
     title: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write one HTML page with a result's tables and figures. Compute a lazy result first.
+    """Write one HTML page with a result's tables and figures, and return its path.
 
     `groups` colours the samples: the name of a sample coordinate, or a label for each sample.
+    `mesh` is the surface whose vertices are the features, as in `plot.variation`. A lazy result is
+    computed once, unless it would crowd the memory budget; each figure then computes its own part.
     """
     if not isinstance(result, Result):
         raise InputError(f"A report describes a result, not a {type(result).__name__}; use load.")
     target = local_path(path)
     if target.is_dir() or (target.exists() and not overwrite):
         raise StoreError(f"{target} exists. Choose another path, or pass overwrite=True.")
+    result = result.compute() if tables.is_small(result) else result
     summary = views.element("p", (type(result).__doc__ or "").partition("\n")[0])
     sections = [
         f"<section>{views.element('h2', heading)}\n{html}</section>"
-        for heading, html in _sections(result, groups)
+        for heading, html in _sections(result, groups, mesh)
         if html
     ]
     page = _PAGE.format(
@@ -75,11 +79,11 @@ def write_report(
     return target
 
 
-def _sections(result: Result, groups: Any) -> Iterator[tuple[str, str]]:
+def _sections(result: Result, groups: Any, mesh: Any) -> Iterator[tuple[str, str]]:
     if isinstance(result, Decomposition):
         header, *rows = tables.component_table(tables.spectrum_of(result))
         yield "Components", views.table(rows, header)
-    drawn = figures(result, groups)
+    drawn = figures(result, groups, mesh)
     yield "Figures", "\n".join(_figure(caption, figure) for _, caption, figure in drawn)
     # The dataset also holds the variables that a result derives only when they are asked for.
     variables = {str(name): array for name, array in result.to_dataset().items()}

@@ -1,12 +1,21 @@
-"""A result's numbers as rows of text."""
+"""Bringing a result's numbers into this process, and setting them as rows of text."""
 
 import numpy as np
 import xarray as xr
 
 from dasksphere.decomposition import Decomposition
 from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.resources import Resources
+from dasksphere.labels.result import Result
 
+GATHERED_SHARE = 0.1  # of the memory budget
 SPECTRUM = ("eigenvalues", "explained", "explained_about_mode")
+
+
+def is_small(result: Result) -> bool:
+    """Whether the whole result can be gathered in this process, well within its budget."""
+    size = sum(array.nbytes for array in result.variables.values())
+    return size <= GATHERED_SHARE * Resources.local().memory
 
 
 def spectrum_of(result: Decomposition) -> xr.Dataset:

@@ -8,7 +8,7 @@ import pytest
 
 import dasksphere as dsp
 
-COMMANDS = ["demo", "ingest", "plan", "decompose", "fit", "report"]
+COMMANDS = ["demo", "ingest", "plan", "decompose", "fit", "compare", "apply", "export", "report"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -39,6 +39,9 @@ def test_help_imports_nothing_heavy():
         ("decompose x.zarr --components 13", 1, "13"),
         ("decompose x.zarr --sample-dim who", 1, "subject"),
         ("demo --memory lots", 1, "'lots'"),
+        ("plan x.zarr --memory 2", 2, "2GB"),
+        ("decompose x.zarr --procrustes --space euclidean", 2, "not allowed"),
+        ("decompose x.zarr --reflect", 2, "needs --procrustes"),
         ("report x.zarr", 1, "not a saved result"),
     ],
 )

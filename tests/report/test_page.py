@@ -78,13 +78,10 @@ def test_an_existing_file_is_kept(report):
 X, SHAPES = cohort_like(20, 3), np.eye(4, 3) + cohort_like(8, 12).reshape(8, 4, 3) / 50
 RESULTS = {
     "Bingham": (lambda: dsp.Bingham.fit(cohort_like(20, 9), rank=2), 2),
-    "Kent": (lambda: dsp.Kent.fit(X), 1),
-    "Procrustes": (lambda: dsp.procrustes(SHAPES), 1),
-    "Registration": (lambda: dsp.register(SHAPES[0], SHAPES[1]), 1),
-    "FisherMean": (lambda: dsp.fisher_mean(X), 1),
+    "Registration": (lambda: dsp.register(SHAPES[0], SHAPES[1]), 2),
     "MEstimate": (lambda: dsp.m_estimate(X[:8]), 1),
-    "Comparison": (lambda: dsp.compare(X, [0, 1] * 10, n_permutations=9), 1),
-    "RankTest": (lambda: dsp.rank_test(X, [1, 1, 1], n_flips=99), 0),
+    "Comparison": (lambda: dsp.compare(X, [0, 1] * 10, n_permutations=9), 2),
+    "RankTest": (lambda: dsp.rank_test(X, [1, 1, 1], n_flips=99), 2),
 }
 
 

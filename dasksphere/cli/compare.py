@@ -1,0 +1,23 @@
+"""`dasksphere compare`."""
+
+from argparse import Namespace
+
+import dasksphere as dsp
+from dasksphere.cli import Outcome
+from dasksphere.cli.session import open_cohort, summary
+
+
+def run(args: Namespace) -> Outcome:
+    cohort = open_cohort(args)
+    space = {} if args.space is None else {"space": args.space}
+    result = dsp.compare(
+        dsp.procrustes(cohort, reflect=args.reflect) if args.procrustes else cohort,
+        args.groups,
+        covariates=args.covariates,
+        strata=args.strata,
+        n_permutations=args.permutations,
+        maps=args.maps,
+        seed=args.seed,
+        **space,
+    )
+    return summary(result, args)

@@ -1,0 +1,74 @@
+"""The options that several commands have."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+
+SMALLEST_BARE_SIZE = 10**6
+
+
+def _size(text: str) -> str:
+    """A bare number counts bytes, which whoever types a small one does not mean."""
+    if text.replace(".", "", 1).isdecimal() and float(text) < SMALLEST_BARE_SIZE:
+        raise ArgumentTypeError(f"give a unit, as in {text}GB")
+    return text
+
+
+def add_common(command: ArgumentParser) -> None:
+    add = command.add_argument_group("running").add_argument
+    add("--memory", type=_size, metavar="SIZE", help="budget of each process, such as 2GB")
+    add("--scheduler", metavar="ADDRESS", help="run on the dask cluster at this address")
+    add("--tls-ca-file", metavar="PEM", help="the cluster's authority (default: dask's settings)")
+    add("--tls-cert", metavar="PEM", help="this client's certificate")
+    add("--tls-key", metavar="PEM", help="this client's private key")
+    add("--json", action="store_true", help="print the outcome, or the error, as one JSON object")
+    add("--quiet", action="store_true", help="show no progress bars")
+    add("--debug", action="store_true", help="show the traceback of an error")
+
+
+def add_store(command: ArgumentParser) -> None:
+    command.add_argument("store", metavar="STORE", help="path or URL of a zarr store")
+    add = command.add_argument_group("reading the store").add_argument
+    add("--variable", metavar="NAME", help="the array to use, where the store has several")
+    add("--sample-dim", metavar="DIM", help="the dimension of samples, unless its name says so")
+    add(
+        "--missing-chunks",
+        choices=("error", "fill"),
+        default="error",
+        help="refuse absent chunks (default), or read them as the fill value",
+    )
+
+
+def add_cohort(command: ArgumentParser) -> None:
+    add_store(command)
+    add = command.add_argument_group("choosing and weighting").add_argument
+    add("--mask", metavar="COORD", help="a coordinate that is true at the features to use")
+    add("--feature-weights", metavar="COORD", help="a coordinate that weights the features")
+    add("--weights", metavar="COORD", help="a coordinate that weights the samples")
+    add(
+        "--nan",
+        choices=("error", "drop", "mask"),
+        default="error",
+        help="refuse NaN (default), drop its samples, or mask its features",
+    )
+
+
+def add_out(command: ArgumentParser) -> None:
+    command.add_argument("--out", metavar="RESULT", help="save the result as this zarr group")
+    command.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+
+
+def add_space(command: ArgumentParser) -> None:
+    add = command.add_mutually_exclusive_group().add_argument
+    add(
+        "--space",
+        choices=("sphere", "euclidean"),
+        help="scale each sample to unit length (default), or leave it",
+    )
+    add("--procrustes", action="store_true", help="align landmarks, and analyse their shapes")
+    command.add_argument(
+        "--reflect", action="store_true", help="with --procrustes, allow mirroring"
+    )
+
+
+def add_result(command: ArgumentParser) -> None:
+    command.add_argument("result", metavar="RESULT", help="path or URL of a saved result")
+    command.add_argument("--overwrite", action="store_true", help="replace an existing file")
