@@ -40,6 +40,29 @@ def test_rays_through_vertices_and_edges_do_not_slip_through(crossing, radius):
     np.testing.assert_allclose(lengths, radius * np.linalg.norm(aims, axis=1), rtol=1e-9)
 
 
+@pytest.mark.parametrize("size", [0.05, 0.5, 5])
+def test_a_soup_of_triangles_agrees_with_solving_for_every_pair(size):
+    rng = np.random.default_rng(0)
+    corners = rng.normal(size=(150, 1, 3)) + size * rng.normal(size=(150, 3, 3))
+    aims = np.concatenate([np.eye(3), -np.eye(3), corners.mean(axis=1), rng.normal(size=(900, 3))])
+    aims /= np.linalg.norm(aims, axis=1, keepdims=True)
+    weights = np.linalg.solve(corners.transpose(0, 2, 1), aims.T[None])
+    crossings = np.where((weights >= 0).all(axis=1), 1 / weights.sum(axis=1), np.nan)
+    soup = corners.reshape(-1, 3), np.arange(450).reshape(-1, 3)
+    for crossing, pick in [("farthest", np.fmax), ("nearest", np.fmin)]:
+        lengths = dsp.radial_lengths(soup, [0, 0, 0], aims, crossing=crossing)
+        np.testing.assert_allclose(lengths, pick.reduce(crossings), rtol=1e-9)
+
+
+def test_rays_along_the_poles_and_the_seam_meet_vertices_there():
+    corners = np.concatenate([np.eye(3), -np.eye(3)])
+    faces = np.array([[x, y, z] for x in (0, 3) for y in (1, 4) for z in (2, 5)] + [[0, 0, 1]])
+    aims = np.delete(np.indices((3, 3, 3)).reshape(3, -1).T - 1, 13, axis=0)
+    for shift in (0, 1e-17):
+        lengths = dsp.radial_lengths((corners, faces), [0, 0, 0], aims - shift)
+        np.testing.assert_allclose(lengths, np.abs(aims).sum(axis=1) ** -0.5, rtol=1e-12)
+
+
 def test_the_rules_for_rays_that_miss():
     lid = np.array([[-1, -1, 2], [3, -1, 2], [-1, 3, 2]]), np.array([[0, 1, 2]])
     rays = [[0, 0, 5], [0, 0, -1], [1, 0, 0]]

@@ -1,16 +1,18 @@
 """Triangle meshes: GIFTI and FreeSurfer through nibabel, the rest through trimesh."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksphere.errors import InputError
 from dasksphere.extras import require
 from dasksphere.io.formats.images import GIFTI_SUFFIXES, load_image
-from dasksphere.io.paths import suffix_of
-from dasksphere.io.problems import Malformed, parsed_as
+from dasksphere.io.paths import find_files, suffix_of
+from dasksphere.io.problems import Malformed, parsed_as, reading
 from dasksphere.io.samples import Samples
 
 FREESURFER_SUFFIXES = (".pial", ".white", ".midthickness", ".inflated", ".smoothwm", ".orig")
@@ -20,6 +22,36 @@ MESH_SUFFIXES = (".ply", ".obj", ".off", ".stl", ".glb", *FREESURFER_SUFFIXES)
 class Mesh(NamedTuple):
     vertices: np.ndarray
     faces: np.ndarray
+
+
+def as_mesh(surface: Any, name: str = "surface") -> Mesh:
+    """A path, a pair (vertices, faces), an object with those attributes, or a list of such."""
+    parts = surface if isinstance(surface, list | tuple) and not _is_pair(surface) else [surface]
+    try:
+        meshes = [mesh for part in parts for mesh in _meshes_of(part)]
+    except Malformed as error:
+        raise InputError(f"{name}: {error.cause}") from None
+    if not meshes:
+        raise InputError(f"{name} is empty.")
+    return join_meshes(meshes)
+
+
+def _is_pair(surface: Any) -> bool:
+    return len(surface) == 2 and all(isinstance(part, np.ndarray) for part in surface)
+
+
+def _meshes_of(surface: Any) -> list[Mesh]:
+    if isinstance(surface, str | os.PathLike):
+        meshes = []
+        for path in find_files(surface, GIFTI_SUFFIXES + MESH_SUFFIXES):
+            with reading(path):
+                meshes.append(read_mesh(path))
+        return meshes
+    if hasattr(surface, "faces"):
+        return [checked_mesh(surface.vertices, surface.faces)]
+    if isinstance(surface, list | tuple) and _is_pair(surface):
+        return [checked_mesh(*surface)]
+    raise Malformed("give a path, a pair of NumPy arrays (vertices, faces), or a list of those.")
 
 
 def read_mesh(path: Path) -> Mesh:
