@@ -9,7 +9,7 @@ import xarray as xr
 
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Samples
-from dasksphere.numerics.permutation import Term, center_within
+from dasksphere.numerics.linear_model import Term, center_within
 
 _COLLINEAR = 1e-7  # of a column's length, left once the earlier columns are taken out
 MOST_LEVELS = 1000
@@ -69,7 +69,9 @@ def read_covariates(samples: Samples, covariates: Any) -> list[Predictor]:
     return predictors
 
 
-def term_of(tested: Predictor, others: list[Predictor], strata: np.ndarray) -> Term:
+def term_of(
+    tested: Predictor, others: list[Predictor], strata: np.ndarray, equal_spread: bool
+) -> Term:
     """`tested` in the model that has the `others` too, and a mean for each stratum."""
     model = [*others, tested]
     columns = np.hstack([predictor.columns for predictor in model])
@@ -94,10 +96,9 @@ def term_of(tested: Predictor, others: list[Predictor], strata: np.ndarray) -> T
             f"{tested.name!r} does not vary enough within strata to be tested there. Use strata "
             "that each hold several of its values, or none."
         )
-    term = Term.from_columns(tested.columns, columns[:, :z][:, ~absorbed[:z]], strata)
-    if term.df_error < 1:
+    if n <= strata.max() + 1 + np.sum(~absorbed):
         raise InputError(f"{n} samples are too few for these strata and covariates; use fewer.")
-    return term
+    return Term.from_columns(tested.columns, columns[:, :z][:, ~absorbed[:z]], strata, equal_spread)
 
 
 def _dependent(columns: np.ndarray, strata: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from dasksphere.engine.lazy import as_array
 from dasksphere.errors import InputError, require_choice, require_count
 from dasksphere.groups import design, statistics
 from dasksphere.groups.maps import feature_maps
-from dasksphere.groups.permuted import PermutedSums
+from dasksphere.groups.permuted import PermutedData
 from dasksphere.groups.response import Response, as_response
 from dasksphere.labels.axes import labelled, require_free
 from dasksphere.labels.result import Result, Setting, Variable
@@ -26,17 +26,18 @@ MOST_PERMUTATIONS = 10_000_000
 class PermutationTest(Result):
     """What `Comparison` and `Regression` share."""
 
-    statistic = Variable("F")
+    statistic = Variable("The textbook F")
     pvalue = Variable("The permutation p-value, (1 + exceedances) / (1 + n_permutations)")
     pvalue_se = Variable("The Monte Carlo standard error of pvalue")
     pvalue_asymptotic = Variable("The textbook p-value, from the F distribution")
     effect_size = Variable("The share of variation explained, of what the other terms leave")
     df = Variable("The F distribution's first degrees of freedom")
     df_error = Variable("The F distribution's second degrees of freedom")
-    feature_statistic = Variable("F for each feature")
+    feature_statistic = Variable("The studentised F of each feature; for two groups, Welch's t^2")
     feature_pvalue = Variable("Each feature's p-value, corrected for the family of all features")
     space = Setting("'sphere', 'euclidean' or 'shape'")
     n_permutations = Setting("The number of random permutations")
+    equal_spread = Setting("Whether the permutations ranked the textbook F, not the studentised")
 
 
 class Comparison(PermutationTest):
@@ -75,6 +76,7 @@ def compare(
     test: str = "f",
     n_components: int | None = None,
     maps: bool = False,
+    equal_spread: bool = False,
     sample_dim: Hashable | None = None,
 ) -> Comparison:
     """Test whether two or more `groups` have the same mean, by permutation.
@@ -88,6 +90,9 @@ def compare(
     components), "goodall" (shapes) or "watson-williams" (directions). `maps` adds an F and a
     family-wise p-value for each feature.
 
+    The permutations rank a studentised F, which keeps its level when groups differ in both size
+    and spread. `equal_spread` ranks the textbook F instead, as PERMANOVA does.
+
     Lazy input gives a lazy result, unless it fits in memory neither whole nor as a Gram matrix.
     It is then read at once, for as many permutations at a time as the budget allows.
     """
@@ -98,28 +103,29 @@ def compare(
     factor, codes = design.read_groups(samples, groups), design.read_strata(samples, strata)
     others = design.read_covariates(samples, covariates)
     _require_suited(test, factor, adjusted=bool(others) or codes.any(), n_components=n_components)
-    term = design.term_of(factor, others, codes)
-    sums = _permuted_sums(response, codes, n_permutations, seed)
+    term = design.term_of(factor, others, codes, equal_spread)
+    data = _permuted_data(response, codes, n_permutations, seed)
     members = np.vstack([1 - factor.columns.sum(axis=1), factor.columns.T])
     if test == "f":
-        outcome = statistics.f_test(response, term, sums)
+        outcome = statistics.f_test(response, term, data)
     elif test == "goodall":
-        outcome = statistics.goodall(response, members, term, sums)
+        outcome = statistics.goodall(response, members, term, data)
     elif test == "watson-williams":
-        outcome = statistics.watson_williams(response, members, sums)
+        outcome = statistics.watson_williams(response, members, term, data)
     else:
-        outcome = statistics.manova(response, term, sums, n_components)
+        outcome = statistics.manova(response, term, data, n_components)
     assert factor.levels is not None
-    difference = features.label(sums.op.combine(term.estimator.T), "group", group=factor.levels[1:])
+    difference = features.label(data.op.combine(term.estimator.T), "group", group=factor.levels[1:])
     return Comparison(
         features,
         **_scalars(outcome),
-        **(feature_maps(response, sums.op, term, sums.permutations) if maps else {}),
+        **(feature_maps(response, data.op, term, data.permutations) if maps else {}),
         difference=difference.isel(group=0, drop=True) if term.df == 1 else difference,
         groups=factor.levels,
         test=test,
         space=response.space,
-        n_permutations=sums.permutations.count,
+        n_permutations=data.permutations.count,
+        equal_spread=bool(equal_spread),
     )
 
 
@@ -132,6 +138,7 @@ def regress(
     n_permutations: int = 9999,
     seed: Any = 0,
     maps: bool = False,
+    equal_spread: bool = False,
     sample_dim: Hashable | None = None,
 ) -> Regression:
     """Regress `x` on `covariates`, and test each term given all the others, by permutation.
@@ -139,7 +146,8 @@ def regress(
     `covariates` is a DataFrame, a mapping from names to values, names of sample coordinates, a
     Series, or an array (n,) or (n, terms). Numbers enter linearly; text, booleans and pandas
     categories are factors. An intercept is always fitted. The other arguments, and what is lazy,
-    are as for `compare`.
+    are as for `compare`. The result has a dimension `term`, and `coefficients` is
+    (coefficient, features).
     """
     response = as_response(x, space, sample_dim)
     samples, features = response.cohort.samples, response.cohort.features
@@ -148,32 +156,36 @@ def regress(
     names = [predictor.name for predictor in model]
     if not names or len(set(names)) < len(names):
         raise InputError(f"regress needs one or more covariates with distinct names, not {names}.")
-    terms = [design.term_of(p, model[:j] + model[j + 1 :], codes) for j, p in enumerate(model)]
-    sums = _permuted_sums(response, codes, n_permutations, seed)
+    terms = [
+        design.term_of(tested, model[:j] + model[j + 1 :], codes, equal_spread)
+        for j, tested in enumerate(model)
+    ]
+    data = _permuted_data(response, codes, n_permutations, seed)
     per_term = [
-        _scalars(statistics.f_test(response, term, sums))
-        | (feature_maps(response, sums.op, term, sums.permutations) if maps else {})
+        _scalars(statistics.f_test(response, term, data))
+        | (feature_maps(response, data.op, term, data.permutations) if maps else {})
         for term in terms
     ]
     along_terms = xr.DataArray(names, dims="term")
-    coefficients = sums.op.combine(np.vstack([term.estimator.T for term in terms]))
+    coefficients = data.op.combine(np.vstack([term.estimator.T for term in terms]))
     labels = [label for predictor in model for label in predictor.labels]
     return Regression(
         features,
         **{name: xr.concat([each[name] for each in per_term], along_terms) for name in per_term[0]},
         coefficients=features.label(coefficients, "coefficient", coefficient=labels),
         space=response.space,
-        n_permutations=sums.permutations.count,
+        n_permutations=data.permutations.count,
+        equal_spread=bool(equal_spread),
     )
 
 
-def _permuted_sums(response: Response, strata: np.ndarray, count: int, seed: Any) -> PermutedSums:
+def _permuted_data(response: Response, strata: np.ndarray, count: int, seed: Any) -> PermutedData:
     count = require_count("n_permutations", count)
     if count > MOST_PERMUTATIONS:
         raise InputError(f"n_permutations={count:,} is past the limit of {MOST_PERMUTATIONS:,}.")
     # One number stands for the seed, so that every term, map and retried task permutes alike.
     entropy = entropy_of(seed)
-    return PermutedSums(response.op, Permutations(strata, count, entropy))
+    return PermutedData(response.op, Permutations(strata, count, entropy))
 
 
 def _scalars(outcome: Any) -> dict[str, xr.DataArray]:

@@ -1,4 +1,4 @@
-"""Where a term has its effect: an F for each feature, with family-wise error control.
+"""Where a term has its effect: a studentised F for each feature, with family-wise error control.
 
 A feature's p-value is the share of permutations whose largest F, over all features, reaches its
 own (Westfall and Young's single-step maximum).
@@ -16,8 +16,9 @@ from dasksphere.engine.operator import Operator
 from dasksphere.groups.response import Response
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import Cohort
-from dasksphere.numerics import permutation
-from dasksphere.numerics.permutation import Permutations, Term
+from dasksphere.numerics import linear_model
+from dasksphere.numerics.linear_model import Term, bounded
+from dasksphere.numerics.permutation import Permutations, exceedance
 
 _SINGLE_TIE = 1e-5
 
@@ -27,33 +28,28 @@ def feature_maps(
 ) -> dict[str, xr.DataArray]:
     """`feature_statistic` and `feature_pvalue`; for shapes there is one for each landmark."""
     features = _Landmarks(response) if response.shapes is not None else _Columns(response, op)
-    shares = features.label(features.map(permutation.feature_shares, term))
+    statistic = features.label(features.map(linear_model.feature_ratios, term))
     # As many permutations as fit share a read. If that is not all, the reads happen now, in turn.
     values = op.matrix.layout.working_memory // 32
-    at_once = values < term.basis.size * (permutations.count + 1)
+    at_once = values < term.probes.size * (permutations.count + 1)
     parts = []
-    for weights in permutations.of(term.basis.astype(np.float32), values):
-        part = features.largest(permutation.largest_feature_shares, term, weights)
+    for weights in permutations.of(term.probes.astype(np.float32), values):
+        weights = np.ascontiguousarray(weights)
+        part = features.largest(linear_model.largest_feature_ratios, term, weights)
         parts.append(evaluate(part)[0] if at_once else part)
-    null = as_array(defer(_without_identity, *parts), (permutations.count,))
+    null = labelled(as_array(defer(_without_identity, *parts), (permutations.count,)), ("_null",))
     options: dict[str, Any] = {"dask": "parallelized", "output_dtypes": [float]}
-    pvalue = xr.apply_ufunc(
-        _adjusted, shares, labelled(null, ("_null",)), input_core_dims=[[], ["_null"]], **options
-    )
-    statistic = xr.apply_ufunc(term.f_ratio, shares, **options)
-    return {
-        "feature_statistic": statistic.assign_attrs(shares.attrs),
-        "feature_pvalue": pvalue.assign_attrs(shares.attrs),
-    }
+    pvalue = xr.apply_ufunc(_adjusted, statistic, null, input_core_dims=[[], ["_null"]], **options)
+    return {"feature_statistic": statistic, "feature_pvalue": pvalue.assign_attrs(statistic.attrs)}
 
 
 def _without_identity(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts)[1:]
 
 
-def _adjusted(shares: np.ndarray, null: np.ndarray) -> np.ndarray:
-    pvalues = permutation.exceedance(shares, null.ravel(), _SINGLE_TIE)
-    return np.where(np.isnan(shares), np.nan, pvalues)
+def _adjusted(ratios: np.ndarray, null: np.ndarray) -> np.ndarray:
+    pvalues = exceedance(bounded(ratios), bounded(null.ravel()), _SINGLE_TIE)
+    return np.where(np.isnan(ratios), np.nan, pvalues)
 
 
 class _Columns:

@@ -1,8 +1,8 @@
-"""The squared lengths of permuted sums of samples, by the cheapest of three routes."""
+"""A term's statistic under every permutation, by the cheapest of three routes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +10,15 @@ from dasksphere.engine.coordinates import has_coordinates
 from dasksphere.engine.lazy import defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
-from dasksphere.numerics import permutation
-from dasksphere.numerics.permutation import Permutations, Term
+from dasksphere.numerics import linear_model
+from dasksphere.numerics.linear_model import Permuted, Term
+from dasksphere.numerics.permutation import Permutations
 
 _COPIES = 4  # of a batch of weights, or of the rows, that may be alive at once
+_ROUNDING = 1e-12  # a share of the samples' squares below which subtraction leaves too few digits
 
 
-class Squares(NamedTuple):
-    values: np.ndarray  # (c, 1 + permutations): |w R|^2 for each permuted row w of the basis
-    total: float  # |R|^2
-
-
-class PermutedSums:
+class PermutedData:
     """Wide data are read for their Gram matrix, and data that fit in memory for their rows.
 
     Both are lazy. Other data are read at once, for as many permutations at a time as fit.
@@ -31,80 +28,68 @@ class PermutedSums:
         self.permutations, self._summary = permutations, None
         self._wide = has_coordinates(op)
         if self._wide:  # the lengths, which later passes need, are on the Gram diagonal
-            op = replace(op, cached=replace(op, unit=False).gram_summary())
+            op = replace(op, cached=op.gram_summary())
             self._summary = op.gram()
         elif _COPIES * op.n * op.p * op.dtype.itemsize <= op.matrix.layout.working_memory:
             self._summary = op.map_rows(np.asarray, shape=(op.p,), dtype=op.dtype)
         self.op = op if self._summary is not None else op.persist()
 
-    def squares(self, basis: np.ndarray, term: Term | None = None) -> Any:
-        """Deferred `Squares` for `basis` (c, n). R is the residuals of `term`, or else the data."""
+    def test(self, term: Term) -> Any:
+        """The deferred `Permuted`."""
         if self._summary is None:
-            return _streamed(self.op, basis, term, self.permutations)
+            return _streamed(self.op, term, self.permutations)
         route = _from_gram if self._wide else _from_rows
-        return defer(route, self._summary, basis, term, self.permutations)
+        return defer(route, self._summary, term, self.permutations)
 
 
-def _from_gram(
-    gram: np.ndarray, basis: np.ndarray, term: Term | None, permutations: Permutations
-) -> Squares:
-    gram = gram.real
-    magnitude = np.trace(gram)
-    if term is not None:
-        gram = term.residuals(term.residuals(gram).T)
-    total = _require_variation(np.trace(gram), 1e-14 * magnitude)
-    values = [permutation.squares_from_gram(weights, gram) for weights in permutations.of(basis)]
-    return Squares(np.hstack(values), total)
+def _from_gram(gram: np.ndarray, term: Term, permutations: Permutations) -> Permuted:
+    residuals = term.residuals(term.residuals(gram.real).T)
+    _require_variation(np.trace(residuals), _ROUNDING * np.trace(gram).real)
+    return linear_model.permuted_gram(term, permutations, residuals)
 
 
-def _from_rows(
-    rows: np.ndarray, basis: np.ndarray, term: Term | None, permutations: Permutations
-) -> Squares:
+def _from_rows(rows: np.ndarray, term: Term, permutations: Permutations) -> Permuted:
     rows = np.ascontiguousarray(rows).view(float)
-    magnitude = np.vdot(rows, rows)
-    rows = rows if term is None else term.residuals(rows)
-    total = _require_variation(np.vdot(rows, rows), 1e-28 * magnitude)
-    batches = permutations.of(basis, max(permutation.BATCH_VALUES, rows.size // 4))
-    return Squares(np.hstack([permutation.squares_from_rows(w, rows) for w in batches]), total)
+    residuals = term.residuals(rows)
+    _require_variation(np.vdot(residuals, residuals), _ROUNDING**2 * np.vdot(rows, rows))
+    return linear_model.permuted_rows(term, permutations, residuals)
 
 
-def _streamed(
-    op: Operator, basis: np.ndarray, term: Term | None, permutations: Permutations
-) -> Squares:
+def _streamed(op: Operator, term: Term, permutations: Permutations) -> Permuted:
     layout = op.matrix.layout
     per_vector = _COPIES * op.dtype.itemsize * (op.n + 2 * layout.slots * op.p)
     vectors = max(1, layout.working_memory // per_vector)
     lengths = evaluate(op.lengths())[0]
     divisors = lengths if op.unit else 1.0
 
-    def squares(weights: np.ndarray) -> np.ndarray:
-        return evaluate((abs(op.lift(weights / divisors)) ** 2).sum(axis=1))[0]
+    def combined(weights: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(evaluate(op.lift(weights / divisors))[0])
 
-    total = magnitude = np.sum((lengths / divisors) ** 2)
-    if term is not None:
-        total -= sum(squares(part).sum() for part in _fitted_basis(term, vectors))
-    total, values = _require_variation(total, 1e-14 * magnitude), []
-    for batch in permutations.of(basis, vectors * op.n):
-        weights = batch.reshape(-1, op.n)
-        weights = weights if term is None else term.residuals(weights.T).T
-        values.append(squares(weights).reshape(batch.shape[:2]))
-    return Squares(np.hstack(values), total)
+    def sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flat = combined(term.residuals(weights.reshape(-1, op.n).T).T)
+        return (both := flat.view(float).reshape(*weights.shape[:2], -1)), both
+
+    # For the projection P = F' F, diag((I - P) G (I - P)) = diag(G - (2 I - P) G F' F).
+    squares = whole = (lengths / divisors) ** 2
+    for fitted in _fitted_basis(term, vectors):
+        inner = evaluate(op.inner(combined(fitted)))[0].real
+        squares = squares - np.vecdot(inner + term.residuals(inner), fitted.T)
+    _require_variation(squares.sum(), _ROUNDING * whole.sum())
+    return linear_model.permuted(term, permutations, sums, squares, vectors * op.n)
 
 
 def _fitted_basis(term: Term, batch: int) -> Iterator[np.ndarray]:
-    """Orthonormal rows that span the model without `term`, a batch at a time."""
+    """Orthonormal rows F that span the model without `term`, a batch at a time."""
     sizes = np.bincount(term.strata)
     for start in range(0, len(sizes), batch):
         some = np.arange(start, min(start + batch, len(sizes)))[:, None]
-        yield (term.strata == some) / np.sqrt(sizes[some])
-    if term.nuisance.size:
-        yield term.nuisance.T
+        means = (term.strata == some) / np.sqrt(sizes[some])
+        yield means if start else np.vstack([means, term.nuisance])
 
 
-def _require_variation(total: float, rounding: float) -> float:
+def _require_variation(total: float, rounding: float) -> None:
     if total <= rounding:
         raise InputError(
             "Apart from any covariates and strata the samples are all the same, to rounding, so "
             "there is nothing to test. If they share a very large offset, subtract it."
         )
-    return float(total)

@@ -45,7 +45,6 @@ def test_watson_williams_references(name, dataset, reference):
     assert [found.df, found.df_error] == expected["df"]
     assert_allclose(found.statistic, expected["statistic"], rtol=1e-8)
     assert_allclose(found.pvalue_asymptotic, expected["p"], rtol=1e-6)
-    assert abs(found.pvalue - dsp.compare(x[group != "t"], group[group != "t"]).pvalue) < 0.02
 
 
 @pytest.mark.parametrize("test", ["f", "manova"])
@@ -78,8 +77,8 @@ def test_pairs_give_the_exact_paired_test():
 
 
 def test_regression_is_least_squares():
-    x = subjects()
-    found = dsp.regress(x, ["age", "site", "group"], maps=True, n_permutations=99)
+    x, options = subjects(), {"n_permutations": 99, "equal_spread": True}
+    found = dsp.regress(x, ["age", "site", "group"], maps=True, **options)
     y = x.values / np.linalg.norm(x, axis=1, keepdims=True)
     model = np.column_stack([np.ones(N), AGE, SITE == "b", SITE == "c", GROUPS == "patient"])
     coefficients, error = np.linalg.lstsq(model, y)[:2]
@@ -89,7 +88,7 @@ def test_regression_is_least_squares():
     assert_allclose(found.statistic.sel(term="site"), effect.sum() / 2 / (error.sum() / 19))
     assert_allclose(found.effect_size.sel(term="site"), effect.sum() / (effect + error).sum())
     assert_allclose(found.feature_statistic.sel(term="site"), effect / 2 / (error / 19))
-    same = dsp.compare(x, "group", covariates=["age", "site"], n_permutations=99)
+    same = dsp.compare(x, "group", covariates=["age", "site"], **options)
     assert same.pvalue == found.pvalue.sel(term="group")
     assert_allclose(same.difference, coefficients[4], atol=1e-13)
 
@@ -188,6 +187,37 @@ def test_the_level_holds_with_a_confounder():
     low, high = stats.binom.interval(0.99, 200, 0.05)
     assert low <= rejections[:2].min() <= rejections[:2].max() <= high
     assert rejections[2] > 80
+
+
+def test_the_level_holds_when_the_small_group_is_the_more_scattered():
+    rng, small, rejections = np.random.default_rng(0), np.arange(40) < 10, np.zeros(3)
+    for seed in range(200):
+        x = (50 + rng.normal(size=(40, 100)) * (1 + 0.3 * small[:, None])).astype("f4")
+        variants = [{}, {"covariates": rng.normal(size=40) + small}, {"equal_spread": True}]
+        found = (dsp.compare(x, small, n_permutations=99, seed=seed, **v) for v in variants)
+        rejections += [each.pvalue <= 0.05 for each in found]
+    low, high = stats.binom.interval(0.99, 200, 0.05)
+    assert low <= rejections[:2].min() <= rejections[:2].max() <= high
+    assert rejections[2] > 80
+
+
+def test_unequal_groups_are_ranked_by_welchs_t():
+    y, small = np.random.default_rng(0).normal(size=(14, 3)), np.arange(14) < 4
+    y[small] = 3 * y[small] + 1
+
+    def welch(a, b, axis=0):
+        return stats.ttest_ind(a, b, axis=axis, equal_var=False).statistic ** 2
+
+    found = dsp.compare(y, small, space="euclidean", maps=True)
+    assert_allclose(found.feature_statistic, welch(y[:4], y[4:]))
+    exact = stats.permutation_test((y[:4, 0], y[4:, 0]), welch, alternative="greater")
+    found = dsp.compare(y[:, :1], small, space="euclidean")
+    assert abs(found.pvalue - exact.pvalue) < 3 * found.pvalue_se
+
+
+def test_groups_with_no_spread_of_their_own_tie_with_their_mirror_image():
+    found = dsp.compare(np.repeat(np.eye(2) + 0.1, 3, axis=0), [0, 0, 0, 1, 1, 1], maps=True)
+    assert_allclose([found.pvalue, *found.feature_pvalue], 2 / 20, atol=3 * found.pvalue_se.item())
 
 
 @pytest.mark.parametrize(
