@@ -12,6 +12,7 @@ from dask.base import tokenize
 from dasksphere.engine.grid import Region
 from dasksphere.errors import InputError
 from dasksphere.numerics.panels import Panel, PlainPanel, SplitPanel, double
+from dasksphere.numerics.scratch import Scratch
 
 Positions = slice | np.ndarray
 CACHED_ELEMENTS = 2**17  # a float64 tile that stays in a core's own cache
@@ -113,7 +114,7 @@ class Block:
 
     def cached_tiles(self) -> Iterator[Self]:
         """Tiles small enough to convert to float64 within the cache."""
-        for strip in self.tiles(1, 0, least=CACHED_ELEMENTS // min(len(self.values), 128)):
+        for strip in self.tiles(1, 0, least=CACHED_ELEMENTS // min(len(self.values), 1024)):
             yield from strip.tiles(0, least=1)
 
     def _columns(self, start: int, stop: int) -> Positions:
@@ -129,14 +130,15 @@ class Block:
         scale = self.frame.scale
         return self.values if scale is None else self.values * scale[self.columns]
 
-    def dense(self) -> np.ndarray:
+    def dense(self, scratch: Scratch | None = None) -> np.ndarray:
         """The weighted values in float64 or complex128."""
-        return self.weighted().astype(double(self.values.dtype), copy=False)
+        return (scratch or Scratch()).converted(self.weighted(), double(self.values.dtype))
 
-    def panel(self, single: bool) -> Panel:
+    def panel(self, single: bool, scratch: Scratch) -> Panel:
         """The weighted values, split for float32 products if `single` and their range allows."""
         scale = None if self.frame.scale is None else self.frame.scale[self.columns]
-        return (SplitPanel.of(self.values, scale) if single else None) or PlainPanel(self.dense())
+        split = SplitPanel.of(self.values, scale, scratch) if single else None
+        return split or PlainPanel(self.dense(scratch))
 
     def require_finite(self, computed: np.ndarray) -> None:
         """Name the value to blame if something `computed` from this block is not finite."""

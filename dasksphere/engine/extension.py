@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from dasksphere.engine.blocks import Block
 from dasksphere.engine.lazy import evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
-from dasksphere.numerics.panels import squared_lengths
 from dasksphere.numerics.spectra import reference_vector
 from dasksphere.numerics.sums import Summary
 
@@ -48,14 +47,12 @@ def _new_rows(
     """Every sample against the new ones, against the reference vector, and against itself."""
     products, squares = np.zeros((n, len(new) + 1), dtype), np.zeros(n)
 
-    def add(tile: Block) -> None:
-        values = tile.dense()
-        squares[:] += squared_lengths(values)
-        tile.require_finite(squares)
-        others = np.vstack([values[new].conj(), reference_vector(tile.column_numbers())])
-        products[:] += values @ others.T
+    def add(tile: Block, panel: Any, tile_squares: np.ndarray) -> None:
+        others = np.vstack([panel.values[new].conj(), reference_vector(tile.column_numbers())])
+        products[:] += panel.values @ others.T
+        squares[:] += tile_squares
 
-    kernels.each_product_tile(add, blocks, 1)
+    kernels.each_panel(add, blocks, 1, single=False)
     return products[:, :-1], products[:, -1], squares
 
 

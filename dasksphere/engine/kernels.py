@@ -10,7 +10,8 @@ import numpy as np
 
 from dasksphere.engine.blocks import CACHED_ELEMENTS, Block, Frame, Positions
 from dasksphere.engine.passes import combine
-from dasksphere.numerics.panels import Panel, PlainPanel, double, squared_lengths
+from dasksphere.numerics.panels import Panel, PlainPanel, squared_lengths
+from dasksphere.numerics.scratch import Scratch
 from dasksphere.numerics.spectra import Question, Reread, reference_vector
 from dasksphere.numerics.sums import Summariser, Summary
 
@@ -32,43 +33,38 @@ def product_thickness(size: int) -> int:
     return min(max(12 * size, 2048), max(2**24 // size, 512), THICKEST_TILE)
 
 
-def each_product_tile(add: Callable[[Block], None], blocks: Iterable[Block], axis: int) -> None:
+def each_panel(
+    add: Callable[[Block, Panel, np.ndarray], None],
+    blocks: Iterable[Block],
+    axis: int,
+    single: bool,
+) -> None:
+    """add(tile, its panel, its rows' squared lengths). Each panel overwrites the one before."""
+    scratch = Scratch()
+
     def tiles(block: Block) -> Iterator[Block]:
         return block.tiles(axis, 0, product_thickness(block.values.shape[1 - axis]))
 
-    _each(add, chain.from_iterable(map(tiles, blocks)))
+    def add_tile(tile: Block) -> None:
+        panel = tile.panel(single, scratch)
+        squares = panel.squared_lengths()
+        tile.require_finite(squares)
+        add(tile, panel, squares)
+
+    _each(add_tile, chain.from_iterable(map(tiles, blocks)))
 
 
 def _each_cached_tile(add: Callable[[Block, np.ndarray], None], blocks: Iterable[Block]) -> None:
-    """add(tile, its dense values). They share one buffer: a cluster's workers hand freed memory
-    straight back, and would fault in every page of every tile."""
-    buffer = np.empty(0)
-
-    def convert(tile: Block) -> None:
-        nonlocal buffer
-        values = tile.weighted()
-        if values.dtype != (wide := double(values.dtype)):
-            buffer = buffer if buffer.size >= values.size else np.empty(values.size, wide)
-            order: Any = "F" if values.strides[0] < values.strides[1] else "C"
-            narrow, values = values, buffer[: values.size].reshape(values.shape, order=order)
-            values[...] = narrow
-        add(tile, values)
-
-    _each(convert, chain.from_iterable(map(Block.cached_tiles, blocks)))
+    """add(tile, its dense values), which the next tile's overwrite."""
+    scratch = Scratch()
+    tiles = chain.from_iterable(map(Block.cached_tiles, blocks))
+    _each(lambda tile: add(tile, tile.dense(scratch)), tiles)
 
 
 def _within(positions: Positions, band: slice) -> Positions:
     if isinstance(positions, slice):
         return slice(positions.start - band.start, positions.stop - band.start)
     return positions - band.start
-
-
-def checked_panel(tile: Block, single: bool) -> tuple[Panel, np.ndarray]:
-    """A tile's panel and the squared lengths of its rows."""
-    panel = tile.panel(single)
-    squares = panel.squared_lengths()
-    tile.require_finite(squares)
-    return panel, squares
 
 
 def row_factors(tile: Block, squares: np.ndarray, roots: np.ndarray, unit: bool) -> np.ndarray:
@@ -90,13 +86,12 @@ def gram(
         return None
     summariser = Summariser(n, dtype)
 
-    def add(tile: Block) -> None:
-        panel, _ = checked_panel(tile, single)
+    def add(tile: Block, panel: Panel, _: np.ndarray) -> None:
         if isinstance(panel, PlainPanel) and request.basis is not None:
             panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, reference_vector(tile.column_numbers()))
 
-    each_product_tile(add, blocks, 1)
+    each_panel(add, blocks, 1, single)
     return summariser.summary()
 
 
@@ -115,8 +110,7 @@ def scatter(
     n, p = shape
     summariser = Summariser(p, dtype)
 
-    def add(tile: Block) -> None:
-        panel, squares = checked_panel(tile, single)
+    def add(tile: Block, panel: Panel, squares: np.ndarray) -> None:
         roots = root_shares(question, n, tile.rows)
         panel = panel.scaled(row_factors(tile, squares, roots, question.unit)).T
         if isinstance(panel, PlainPanel) and request.origin is not None:
@@ -125,7 +119,7 @@ def scatter(
             panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, roots)
 
-    each_product_tile(add, blocks, 0)
+    each_panel(add, blocks, 0, single)
     return summariser.summary()
 
 
@@ -172,7 +166,7 @@ def lift(
     sums = np.zeros((len(weights), band.stop - band.start), dtype)
 
     def add(tile: Block, values: np.ndarray) -> None:
-        part = weights[:, tile.rows] @ values
+        part = (values.T @ weights[:, tile.rows].T).T  # BLAS is faster with the long side first
         tile.require_finite(part)
         sums[:, _within(tile.columns, band)] += part
 
@@ -190,6 +184,11 @@ def gaps(blocks: Iterable[Block], *, axis: int, band: slice) -> np.ndarray:
 
 def unchanged(values: np.ndarray, band: slice) -> np.ndarray:
     return values
+
+
+def _scaled(tile: Block, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The tile's dense `values`, each row times its factor: in place, if they are a copy."""
+    return np.multiply(values, factors[:, None], out=None if values is tile.values else values)
 
 
 class RowFunction:
@@ -222,7 +221,8 @@ class RowFunction:
         tile.require_finite(squares)
         if not self.unit:
             return values
-        return values * (1 / tile.frame.lengths(squares, tile.rows.start))[:, None]
+        factors = 1 / tile.frame.lengths(squares, tile.rows.start)
+        return _scaled(tile, values, factors)
 
 
 class ColumnFunction:
@@ -239,7 +239,7 @@ class ColumnFunction:
         for tile in _tiles(blocks, 1, FUNCTION_ELEMENTS, 8):
             values = tile.dense()
             tile.require_finite(values)
-            scaled = values if lengths is None else values / lengths[:, None]
+            scaled = values if lengths is None else _scaled(tile, values, 1 / lengths)
             yield tile.columns, self.function(scaled, *shared)
 
 

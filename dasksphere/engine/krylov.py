@@ -20,7 +20,7 @@ from dasksphere.engine.operator import Operator
 from dasksphere.errors import ConvergenceError
 from dasksphere.numerics import spectra
 from dasksphere.numerics.lanczos import Lanczos, Ritz
-from dasksphere.numerics.panels import Factor
+from dasksphere.numerics.panels import Factor, Panel
 from dasksphere.numerics.spectra import EPS, Components, Question
 from dasksphere.numerics.sums import ProductSum
 
@@ -42,14 +42,13 @@ def _multiply_columns(blocks: Iterable[Block], vectors: np.ndarray, *, single: b
     products, squares = ProductSum(vectors.shape, vectors.dtype), np.zeros((2, vectors.shape[1]))
     factor = Factor(vectors.conj())
 
-    def add(tile: Block) -> None:
-        panel, tile_squares = kernels.checked_panel(tile, single)
+    def add(tile: Block, panel: Panel, tile_squares: np.ndarray) -> None:
         image = panel.mixed(factor).conj()
         products.add_product(image, panel)
         squares[:] += tile_squares, panel.residual_squares
         images.append((tile.columns, image))
 
-    kernels.each_product_tile(add, blocks, 1)
+    kernels.each_panel(add, blocks, 1, single)
     return Sums(images, products.total(), squares)
 
 
@@ -68,8 +67,7 @@ def _multiply_rows(
     products = ProductSum((len(vectors) + 1, vectors.shape[1]), vectors.dtype)
     factor = Factor(vectors.conj())
 
-    def add(tile: Block) -> None:
-        panel, tile_squares = kernels.checked_panel(tile, single)
+    def add(tile: Block, panel: Panel, tile_squares: np.ndarray) -> None:
         roots = kernels.root_shares(question, n, tile.rows)
         factors = kernels.row_factors(tile, tile_squares, roots, question.unit)
         squares[:] += np.stack([tile_squares, panel.residual_squares]) @ factors**2
@@ -78,7 +76,7 @@ def _multiply_rows(
         products.add_product(np.vstack([image, roots]), panel)
         images.append((tile.rows, image))
 
-    kernels.each_product_tile(add, blocks, 0)
+    kernels.each_panel(add, blocks, 0, single)
     return Sums(images, products.total(), squares)
 
 

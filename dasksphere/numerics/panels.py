@@ -12,8 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from dasksphere.numerics.scratch import Scratch, by_rows
+
 _LEAD_ROWS = 32  # rows that estimate the common direction
-_PIECE = 2**16  # elements
+_PIECE = 2**17  # elements
 _SAFE_SQUARES = (1e-24, 1e30)  # outside this, sums of float32 squares underflow or overflow
 
 
@@ -98,15 +100,18 @@ class SplitPanel:
     residual: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, column_scale: np.ndarray | None = None) -> Self | None:
+    def of(
+        cls, values: np.ndarray, column_scale: np.ndarray | None, scratch: Scratch
+    ) -> Self | None:
         """Split a tile; None if it is not finite or its squares are beyond float32's range."""
-        values = values.astype(np.result_type(values, np.float32), copy=False)
+        dtype = np.result_type(values, np.float32)
+        values, residual = scratch.converted(values, dtype), scratch.like(values, dtype)
         direction = _common_direction(values)
         left, right = _short(values @ direction.conj()), _short(direction)
-        if abs(values.strides[0]) >= abs(values.strides[1]):
-            residual = _without_outer(values, left, right)
+        if by_rows(values):
+            _subtract_outer(values, left, right, residual)
         else:
-            residual = _without_outer(values.T, right, left).T
+            _subtract_outer(values.T, right, left, residual.T)
         wide = double(values.dtype)
         panel = cls(left.astype(wide), right.astype(wide), residual)
         panel = panel if column_scale is None else panel.T.scaled(column_scale).T
@@ -176,9 +181,10 @@ def pieces(height: int, width: int, least: int = 1) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, height, step))
 
 
-def _without_outer(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    out = np.empty(values.shape, values.dtype)
+def _subtract_outer(
+    values: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    outer = Scratch()
     for rows in pieces(*values.shape):
-        np.dot(left[rows, None], right[None], out=out[rows])
-        np.subtract(values[rows], out[rows], out=out[rows])
-    return out
+        piece = np.dot(left[rows, None], right[None], out=outer.like(out[rows], out.dtype))
+        np.subtract(values[rows], piece, out=out[rows])
