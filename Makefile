@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint examples
+.PHONY: demo test lint examples docs
 
 demo: $(VENV)/.with-plot
 	$(BIN)/dasksphere demo
@@ -20,6 +20,10 @@ lint: $(VENV)/.with-dev
 examples: $(VENV)/.with-dev
 	$(BIN)/python docs/run_examples.py
 	PATH="$(abspath $(BIN)):$$PATH" jupyter execute examples/*.ipynb
+
+docs: $(VENV)/.with-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs docs/_build
+	@echo "The manual is at docs/_build/index.html"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
-"""Run the `python` blocks of the README and of each page, in order, in an empty folder.
+"""Run the examples of the README, the manual and examples/*.py, each page in an empty folder.
 
-Blocks marked `py` need the reader's own files or cluster, and are left out.
+A page's `python` blocks run as one script, and then its `bash` blocks. Blocks marked `py` or `sh`
+need the reader's own files or cluster, and are left out. Arguments choose the pages by name.
 """
 
 import os
@@ -11,28 +12,30 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+SHELL_SETUP = 'dasksphere() { "$PYTHON" -m dasksphere "$@"; }\n'
 
 
-def run(script):
+def blocks(page, language):
+    pattern = rf"^```{language}\n(.*?)^```"
+    return "\n".join(re.findall(pattern, page.read_text("utf-8"), re.MULTILINE | re.DOTALL))
+
+
+def passes(path):
+    is_page = path.suffix == ".md"
+    script = blocks(path, "python") if is_page else path.read_text("utf-8")
+    shell = blocks(path, "bash") if is_page else ""
+    commands = [[sys.executable, "example.py"]] * bool(script)
+    commands += [["bash", "-ec", SHELL_SETUP + shell]] * bool(shell)
+    environment = os.environ | {"MPLBACKEND": "Agg", "PYTHON": sys.executable}
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "example.py")
-        file.write_text(script)
-        options = {"cwd": folder, "env": os.environ | {"MPLBACKEND": "Agg"}}
-        return subprocess.run(
-            [sys.executable, file], stdout=subprocess.DEVNULL, **options
-        ).returncode
-
-
-def scripts():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        if blocks := re.findall(
-            r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
-        ):
-            yield page, "\n".join(blocks)
-    for file in sorted(ROOT.glob("examples/*.py")):
-        yield file, file.read_text()
+        Path(folder, "example.py").write_text(script, "utf-8")
+        options = {"cwd": folder, "env": environment, "stdout": subprocess.DEVNULL}
+        return not any(subprocess.run(command, **options).returncode for command in commands)
 
 
 if __name__ == "__main__":
-    failed = [str(path.relative_to(ROOT)) for path, script in scripts() if run(script)]
+    patterns = ("README.md", "docs/*.md", "docs/benchmarks/*.md", "examples/*.py")
+    paths = [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
+    chosen = [path for path in paths if path.stem in sys.argv[1:] or not sys.argv[1:]]
+    failed = [str(path.relative_to(ROOT)) for path in chosen if not passes(path)]
     sys.exit(f"Examples failed in {', '.join(failed)}" if failed else 0)
