@@ -66,6 +66,7 @@ from .numerics.sphere import tangent_sign as tangent_sign
 from .numerics.sphere import to_dec_inc as to_dec_inc
 from .numerics.sphere import to_lat_lon as to_lat_lon
 from .report.page import write_report as write_report
+from .shapes.components import ShapeComponents as ShapeComponents
 from .shapes.generalized import Procrustes as Procrustes
 from .shapes.generalized import procrustes as procrustes
 from .shapes.space import preshape as preshape

@@ -25,7 +25,7 @@ from dasksphere.labels.cohort import as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.leave_one_out import leave_one_out
 from dasksphere.numerics.permutation import exceedance
-from dasksphere.shapes.generalized import Procrustes
+from dasksphere.shapes.components import as_tangent
 
 _EXACT_WORK = 2e7  # n p k, up to which every component of tall data enters the downdate
 _SPARE_COMPONENTS = 16
@@ -54,8 +54,7 @@ class Atypicality(Result):
     def assess(self, y: Any, *, sample_dim: Hashable | None = None) -> "Atypicality":
         """This result for new subjects, or for one. Those of a shape model are raw landmarks."""
         if self.space == "shape":
-            shapes = Procrustes(self.features, mean=self.mean_shape, **self.alignment)
-            y = shapes.align(y, sample_dim=sample_dim).tangent
+            y = as_tangent(y, self.features, self.mean_shape, self.alignment, sample_dim)
         cohort = as_new_samples(y, self.features, sample_dim)
         op = cohort.operator("sphere" if self.space == "sphere" else "euclidean")
         vectors, mean = map(self.features.flatten, (self.eigenvectors, self.mean))
@@ -106,7 +105,7 @@ def atypicality(
         mean=features.label(model.mean),
         eigenvalues=labelled(model.values[:k], (COMPONENT,), component=numbers),
         eigenvectors=features.label(model.vectors[:k], COMPONENT, component=numbers),
-        mean_shape=None if shapes is None else shapes.mean,
+        mean_shape=response.mean_shape,
         alignment=None if shapes is None else shapes.settings,
         level=level,
         space=response.space,
@@ -116,10 +115,10 @@ def atypicality(
 def _fit_and_hold_out(op: Operator, k: int) -> tuple[Spectrum, Any]:
     """The components, and the deferred leave-one-out squared distances (n, 2)."""
     if has_coordinates(op):
-        op = replace(op, cached=replace(op, unit=False).gram_summary())
+        op = replace(op, cached=op.gram_summary())
         return spectrum(op, k, center=True, method="gram"), defer(_from_gram, op.gram(), k)
     spare = op.p if op.n * op.p * k <= _EXACT_WORK else _SPARE_COMPONENTS
-    model = spectrum(op, min(k + spare, op.n, op.p), center=True)
+    model = spectrum(op, min(k + spare, op.n, op.p), center=True, scores=False)
     shared = (model.vectors, model.mean, model.values, op.n, k)
     return model, op.map_rows(_from_rows, *shared, shape=(2,))
 

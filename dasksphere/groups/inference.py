@@ -35,6 +35,7 @@ class PermutationTest(Result):
     df_error = Variable("The F distribution's second degrees of freedom")
     feature_statistic = Variable("The studentised F of each feature; for two groups, Welch's t^2")
     feature_pvalue = Variable("Each feature's p-value, corrected for the family of all features")
+    mean_shape = Variable("For shapes, the Procrustes mean")
     space = Setting("'sphere', 'euclidean' or 'shape'")
     n_permutations = Setting("The number of random permutations")
     equal_spread = Setting("Whether the permutations ranked the textbook F, not the studentised")
@@ -50,7 +51,7 @@ class Comparison(PermutationTest):
     def plot_difference(self, group: Any = None, **options: Any) -> Any:
         """Map the difference; of several groups, that of `group`. See `plot.difference`."""
         difference = one_of(self.difference, "group", group)
-        return plot.difference(difference, **options)
+        return plot.difference(difference, **{"on": self.mean_shape} | options)
 
 
 class Regression(PermutationTest):
@@ -61,7 +62,8 @@ class Regression(PermutationTest):
     def plot_coefficient(self, coefficient: Any = None, **options: Any) -> Any:
         """Map one of the coefficients. `options` are those of `plot.difference`."""
         values = one_of(self.coefficients, "coefficient", coefficient)
-        return plot.difference(values, **{"label": values.coefficient.item()} | options)
+        usual = {"on": self.mean_shape, "label": values.coefficient.item()}
+        return plot.difference(values, **usual | options)
 
 
 def compare(
@@ -123,6 +125,7 @@ def compare(
         difference=difference.isel(group=0, drop=True) if term.df == 1 else difference,
         groups=factor.levels,
         test=test,
+        mean_shape=response.mean_shape,
         space=response.space,
         n_permutations=data.permutations.count,
         equal_spread=bool(equal_spread),
@@ -173,6 +176,7 @@ def regress(
         features,
         **{name: xr.concat([each[name] for each in per_term], along_terms) for name in per_term[0]},
         coefficients=features.label(coefficients, "coefficient", coefficient=labels),
+        mean_shape=response.mean_shape,
         space=response.space,
         n_permutations=data.permutations.count,
         equal_spread=bool(equal_spread),

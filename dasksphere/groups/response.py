@@ -1,8 +1,11 @@
 """What a question is asked of: directions, plain vectors, or shapes in their tangent space."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
+
+import xarray as xr
 
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_choice
@@ -18,6 +21,10 @@ class Response:
     dimension: int  # of that space, in real coordinates
     shapes: Procrustes | None = None
 
+    @property
+    def mean_shape(self) -> xr.DataArray | None:
+        return None if self.shapes is None else self.shapes.mean
+
 
 def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     """`x` is any input or a `Procrustes` result; `space="shape"` makes one of landmarks."""
@@ -30,6 +37,12 @@ def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     else:
         cohort = as_cohort(x, sample_dim)
         op = cohort.operator(space)
+        if op.unit and _are_raw_landmarks(x, cohort):
+            warnings.warn(
+                "These look like landmarks, whose position and attitude would be analysed as well. "
+                "For shape alone pass space='shape'; for the coordinates, space='euclidean'.",
+                stacklevel=3,
+            )
         response = Response(cohort, op, space, op.p * (1 + op.is_complex) - op.unit)
     if cohort.weights is not None:
         raise InputError(
@@ -39,3 +52,8 @@ def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     if response.dimension < 1:
         raise InputError("A single feature has no direction to vary in; use space='euclidean'.")
     return response
+
+
+def _are_raw_landmarks(x: Any, cohort: Cohort) -> bool:
+    named = set(cohort.features.dims) == {"landmark", "coordinate"}
+    return named and getattr(x, "name", None) != "aligned"

@@ -22,7 +22,7 @@ from dasksphere.numerics.ascent import Extrapolation
 from dasksphere.numerics.losses import L2, Loss, adaptive_unit, weighted_median
 from dasksphere.numerics.registration import fit_similarity
 from dasksphere.numerics.rotations import nearest_rotation
-from dasksphere.numerics.shape_space import centered, is_mirrored, size
+from dasksphere.numerics.shape_space import centered, cross_products, is_mirrored, size
 from dasksphere.numerics.sphere import length
 
 # While the mean is sought, L1 is rounded off below this share of Huber's threshold. Otherwise a
@@ -56,6 +56,8 @@ class Superimposition:
 
     def normalized(self, specimens: NDArray) -> NDArray:
         """Centred on the landmarks present, and as spread out as a whole shape of unit size."""
+        if not np.isnan(specimens).any():
+            return shape_space.standardized(specimens) if self.scale else centered(specimens)
         count = (~np.isnan(specimens[..., :1])).sum(axis=-2, keepdims=True)
         specimens = specimens - np.nansum(specimens, axis=-2, keepdims=True, dtype=float) / count
         if not self.scale:
@@ -89,12 +91,10 @@ class Superimposition:
     def _complete_sums(self, specimens: NDArray, shares: NDArray, mean: NDArray) -> Sums:
         """The same for least squares with nothing missing, as two matrix products."""
         n, k, m = specimens.shape
-        columns = specimens.mT.astype(float, order="C")
-        columns -= columns.mean(axis=-1, keepdims=True)
-        stacked = columns.reshape(n * m, k)
-        cross = (stacked @ mean).reshape(n, m, m)
+        z = centered(specimens)
+        cross = cross_products(z, mean)
         rotations = nearest_rotation(cross, reflect=self.reflect)[0]
-        sizes, overlap = size(columns), np.einsum("nij,nij->n", rotations, cross)
+        sizes, overlap = size(z), np.einsum("nij,nij->n", rotations, cross)
         if self.scale:
             cosines = overlap / sizes
             factors, weight = shares * cosines / sizes, shares @ cosines**2
@@ -102,34 +102,37 @@ class Superimposition:
         else:
             factors, weight = shares, shares.sum()
             squares = shares @ (sizes**2 - 2 * overlap + np.sum(mean**2))
-        pulled = stacked.T @ (factors[:, None, None] * rotations).reshape(n * m, m)
+        pulled = z.mT.reshape(n * m, k).T @ (factors[:, None, None] * rotations).reshape(n * m, m)
         return Sums(pulled, np.full(k, weight), squares, 0.0, is_mirrored(cross).sum())
 
     def align(self, specimens: NDArray, mean: NDArray) -> NDArray:
         """Lay specimens on `mean`. A missing landmark is put where the fitted mean has it."""
-        out = np.empty(len(specimens), aligned_dtype(*mean.shape))
-        out["missing"] = missing = np.isnan(specimens[..., 0])
-        whole = specimens
-        if self.loss != "l2" or missing.any():
-            specimens = specimens.astype(float)
-            fit = fit_similarity(
-                mean, specimens, loss=self.loss, scale=self.scale, reflect=self.reflect
-            )
-            fitted = fit.apply(mean)
-            whole = np.where(missing[..., None], fitted, specimens)
-        z = centered(whole)
-        out["sizes"] = sizes = size(z)
-        cross = z.mT @ mean
-        rotations = nearest_rotation(cross, reflect=self.reflect)[0]
-        aligned = z @ (rotations / sizes[:, None, None] if self.scale else rotations)
-        out["distances"] = shape_space.angle(mean, aligned) if self.scale else size(aligned - mean)
+        missing = np.isnan(specimens[..., 0])
         if self.loss == "l2" and not missing.any():
-            out["mirrored"] = is_mirrored(cross)
-        else:
-            out["mirrored"] = self._mirrored(specimens, mean, length(whole - fitted))
+            return self._align_complete(specimens, mean)
+        specimens = specimens.astype(float)
+        fit = fit_similarity(
+            mean, specimens, loss=self.loss, scale=self.scale, reflect=self.reflect
+        )
+        fitted = fit.apply(mean)
+        whole = np.where(missing[..., None], fitted, specimens)
+        out = self._align_complete(whole, mean)
+        out["missing"] = missing
+        out["mirrored"] = self._mirrored(specimens, mean, length(whole - fitted))
         if self.loss != "l2":
-            aligned = (whole - fit.translation[:, None]) @ (fit.rotation / fit.scale[:, None, None])
-        out["aligned"] = aligned
+            inverse = fit.rotation / fit.scale[:, None, None]
+            out["aligned"] = (whole - fit.translation[:, None]) @ inverse
+        return out
+
+    def _align_complete(self, specimens: NDArray, mean: NDArray) -> NDArray:
+        """The same for least squares with nothing missing."""
+        out, z = np.empty(len(specimens), aligned_dtype(*mean.shape)), centered(specimens)
+        cross, sizes = cross_products(z, mean), size(z)
+        rotations = nearest_rotation(cross, reflect=self.reflect)[0]
+        linear = rotations / sizes[:, None, None] if self.scale else rotations
+        aligned = np.matmul(z, linear, out=out["aligned"])
+        out["distances"] = shape_space.angle(mean, aligned) if self.scale else size(aligned - mean)
+        out["sizes"], out["mirrored"], out["missing"] = sizes, is_mirrored(cross), False
         return out
 
     def _mirrored(self, z: NDArray, mean: NDArray, residuals: NDArray) -> NDArray:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasksphere.numerics.rotations import nearest_rotation
-from dasksphere.numerics.sphere import exp_map, length
+from dasksphere.numerics.sphere import exp_map
 
 TANGENTS = ("partial", "residual", "expomap")
 
@@ -16,36 +16,54 @@ def flat(configurations: NDArray) -> NDArray:
 
 
 def centered(configurations: NDArray) -> NDArray:
-    """The configurations with their centroids at the origin, in double precision."""
-    k = configurations.shape[-2]
-    return configurations - np.full((1, k), 1 / k) @ configurations
+    """The configurations with their centroids at the origin, in double precision.
+
+    In memory each coordinate is a row, so that NumPy's inner loops run over the k landmarks.
+    """
+    columns = configurations.mT.astype(float, order="C")
+    k = columns.shape[-1]
+    rows = columns.reshape(-1, k)
+    rows -= (rows @ np.full(k, 1 / k))[:, None]
+    return columns.mT
 
 
 def size(configurations: NDArray) -> NDArray:
     """The centroid size of centred configurations."""
-    return length(flat(configurations))
+    return np.sqrt(np.einsum("...km,...km->...", configurations, configurations))
+
+
+def cross_products(configurations: NDArray, targets: NDArray) -> NDArray:
+    """X' T, (..., m, m). With one target for all, it is a single matrix product."""
+    if targets.ndim > 2:
+        return configurations.mT @ targets
+    k, m = targets.shape
+    return (configurations.mT.reshape(-1, k) @ targets).reshape(*configurations.shape[:-2], m, m)
 
 
 def standardized(configurations: NDArray) -> NDArray:
     """The configurations centred and of unit size."""
     configurations = centered(configurations)
-    return configurations / size(configurations)[..., None, None]
+    configurations *= 1 / size(configurations)[..., None, None]
+    return configurations
 
 
-def helmertized(configurations: NDArray) -> NDArray:
-    """H X for the Helmert sub-matrix H, (..., k - 1, m), without forming H.
+def preshapes(configurations: NDArray) -> NDArray:
+    """H X / |H X| for the Helmert sub-matrix H, (..., k - 1, m), without forming H.
 
     Row j of H is (-1, ..., -1, j, 0, ..., 0) / sqrt(j (j + 1)), with j entries of -1.
     """
-    configurations = centered(configurations)  # H ignores position; this keeps the sums small
-    j = np.arange(1.0, configurations.shape[-2])[:, None]
-    before = np.cumsum(configurations[..., :-1, :], axis=-2)
-    return (j * configurations[..., 1:, :] - before) / np.sqrt(j * (j + 1))
+    columns = standardized(configurations).mT  # H ignores position, and then keeps size
+    j = np.arange(1.0, columns.shape[-1])
+    contrasts = j * columns[..., 1:]
+    contrasts -= np.cumsum(columns[..., :-1], axis=-1)
+    contrasts *= 1 / np.sqrt(j * (j + 1))
+    return contrasts.mT
 
 
 def rotated_onto(target: NDArray, configurations: NDArray, reflect: bool) -> NDArray:
     """Centred configurations, each turned as near to the centred `target` as it will go."""
-    return configurations @ nearest_rotation(configurations.mT @ target, reflect=reflect)[0]
+    rotations = nearest_rotation(cross_products(configurations, target), reflect=reflect)[0]
+    return (rotations.mT @ configurations.mT).mT
 
 
 def angle(a: NDArray, b: NDArray) -> NDArray:
@@ -54,9 +72,8 @@ def angle(a: NDArray, b: NDArray) -> NDArray:
 
 
 def riemannian_distance(a: NDArray, b: NDArray, reflect: bool = False) -> NDArray:
-    """The shape distance rho, between 0 and pi / 2."""
-    a, b = standardized(a), standardized(b)
-    return angle(a, rotated_onto(a, b, reflect))
+    """The shape distance rho, between 0 and pi / 2, from configurations `a` to standardised `b`."""
+    return angle(b, rotated_onto(b, standardized(a), reflect))
 
 
 def is_mirrored(cross: NDArray) -> NDArray:
@@ -88,11 +105,24 @@ def to_tangent(aligned: NDArray, mean: NDArray, kind: str, shrinkage: float) -> 
         return aligned - mean
     cosine = (flat(aligned) @ flat(mean))[..., None, None]
     if kind == "residual":
-        return cosine * aligned - shrinkage * mean
-    partial = aligned - cosine * mean
-    if kind == "partial":
-        return partial
-    return partial / np.sinc(angle(mean, aligned) / np.pi)[..., None, None]
+        tangent = cosine * aligned
+        tangent -= shrinkage * mean
+        return tangent
+    tangent = -cosine * mean  # in place from here, since a chunk of dense surfaces is large
+    tangent += aligned
+    if kind == "expomap":
+        tangent /= np.sinc(np.arctan2(size(tangent)[..., None, None], cosine) / np.pi)
+    return tangent
+
+
+def is_tangent(configurations: NDArray, mean: NDArray) -> NDArray:
+    """Whether each of (n, k, m) is orthogonal to `mean`, and to all its small turns and shifts."""
+    slack = 1e-6 * np.sqrt(np.vecdot(flat(configurations), flat(configurations), dtype=float))
+    found = np.abs(flat(configurations) @ flat(mean)) < slack * size(mean)
+    cross = configurations[found].mT @ mean
+    shift = configurations[found].mean(axis=1, keepdims=True)
+    found[found] = size(cross - cross.mT) / size(mean) + size(shift) < slack[found]
+    return found
 
 
 def from_tangent(tangent: NDArray, mean: NDArray, kind: str, shrinkage: float) -> NDArray:

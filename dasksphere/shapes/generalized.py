@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from dasksphere import plot
-from dasksphere.decomposition import Decomposition, decompose
+from dasksphere.decomposition import decompose
 from dasksphere.engine.checkpoint import Checkpoint
 from dasksphere.engine.lazy import Array
 from dasksphere.engine.locations import PathLike
@@ -18,6 +18,7 @@ from dasksphere.labels.cohort import Cohort, as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import shape_space
 from dasksphere.numerics.procrustes import Sums, Superimposition, aligned_dtype, find_mean
+from dasksphere.shapes.components import ShapeComponents
 from dasksphere.shapes.specimens import Specimens
 
 _DEFAULT_TOL = {"l2": 1e-10, "l1": 1e-7, "huber": 1e-7}
@@ -56,11 +57,14 @@ class Procrustes(Result):
         k, m = self.features.shape
         return shape_space.shape_dimension(k, m, self.scale)
 
-    def pca(self, n_components: int, **options: Any) -> Decomposition:
-        """The centred decomposition of the tangent coordinates; `options` go to `decompose`."""
+    def pca(self, n_components: int, **options: Any) -> ShapeComponents:
+        """The centred decomposition of the tangent coordinates; `options` go to `decompose`.
+
+        Its `transform` takes the raw landmarks of new specimens.
+        """
         cohort = self.tangent_cohort()
         pcs = decompose(cohort, n_components, center=True, space="euclidean", **options)
-        return pcs._replace(pole=self.mean)
+        return ShapeComponents(pcs.features, **pcs._fields, pole=self.mean, alignment=self.settings)
 
     def tangent_cohort(self) -> Cohort:
         """The tangent coordinates with the specimens' weights, for any Euclidean analysis."""
@@ -175,23 +179,18 @@ def _fit_mean(
     mean, sums, n_iter = find_mean(method, sum_over, start, tol, max_iter)
     if method.reflect and 2 * sums.mirrored > specimens.op.n:
         mean[:, -1] *= -1  # the mean takes the hand of the majority, not that of the start
-    return mean, sums, n_iter
+    return np.ascontiguousarray(mean), sums, n_iter
 
 
 def _per_specimen(
     specimens: Specimens, method: Superimposition, mean: np.ndarray
 ) -> dict[str, xr.DataArray | None]:
     cohort = specimens.cohort
-    samples, features = cohort.samples, cohort.features
-    records = specimens.map(method.align, mean, dtype=aligned_dtype(*features.shape))
-    template = features.label(mean.ravel())
-    aligned = samples.label(records["aligned"], *features.dims).assign_coords(template.coords)
-    landmarks = template.isel({features.dims[1]: 0}, drop=True).coords
+    samples = cohort.samples
+    records = specimens.map(method.align, mean, dtype=aligned_dtype(*mean.shape))
     return {
-        "aligned": aligned.assign_attrs(features.attrs),
-        "missing": samples.label(_field(records, "missing"), features.dims[0]).assign_coords(
-            landmarks
-        ),
+        "aligned": specimens.label(records["aligned"]),
+        "missing": specimens.label(_field(records, "missing")),
         **{
             name: samples.label(_field(records, name))
             for name in ("distances", "sizes", "mirrored")

@@ -1,11 +1,15 @@
 """Pre-shapes and the distance between shapes."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
+from dasksphere.engine.lazy import is_lazy
+from dasksphere.engine.sources import as_index
 from dasksphere.labels.axes import coords_on
 from dasksphere.numerics import shape_space
 from dasksphere.shapes.specimens import Specimens
@@ -25,19 +29,15 @@ def preshape(landmarks: Any, *, sample_dim: Hashable | None = None) -> xr.DataAr
     if m == 2:
         values = specimens.map(_planar_preshapes, shape=(k - 1,), dtype=complex, complete=True)
         return samples.label(values, "contrast").rename("preshape")
-    values = specimens.map(_preshapes, shape=(k - 1, m), complete=True)
+    values = specimens.map(shape_space.preshapes, shape=(k - 1, m), complete=True)
     array = samples.label(values, "contrast", features.dims[1]).rename("preshape")
     if isinstance(features.coords, xr.Coordinates):
         return array.assign_coords(coords_on(features.coords, features.dims[1:]))
     return array
 
 
-def _preshapes(specimens: np.ndarray) -> np.ndarray:
-    return shape_space.helmertized(shape_space.standardized(specimens))
-
-
 def _planar_preshapes(specimens: np.ndarray) -> np.ndarray:
-    return _preshapes(specimens) @ [1, 1j]
+    return np.ascontiguousarray(shape_space.preshapes(specimens)).view(complex)[..., 0]
 
 
 def shape_distance(
@@ -56,18 +56,24 @@ def shape_distance(
         first, second = second, first
     samples, shape = first.cohort.samples, first.cohort.features.shape
     others = second.map(shape_space.standardized, shape=shape, complete=True)
+    if not second.cohort.samples.single:
+        labels = second.cohort.samples.label(np.arange(len(others)))
+        order = samples.match(labels.rename({labels.dims[0]: samples.dim}), "b")
+        others = others[as_index(order)]
     if second.cohort.samples.single:
-        distances = first.map(shape_space.riemannian_distance, others, reflect, complete=True)
-        return samples.label(distances).rename("distance")
-    labels = second.cohort.samples.label(np.arange(len(others)))
-    others = others[samples.match(labels.rename({labels.dims[0]: samples.dim}), "b")]
-    own = first.map(shape_space.standardized, shape=shape, complete=True)
-    distances = xr.apply_ufunc(
-        shape_space.riemannian_distance,
-        *(samples.label(each, "k", "m") for each in (own, others)),
-        kwargs={"reflect": reflect},
-        input_core_dims=[["k", "m"]] * 2,
-        dask="parallelized",
-        output_dtypes=[float],
-    )
-    return distances.rename("distance")
+        distances = first.map(_to_one, others, reflect, complete=True)
+    elif not is_lazy(others):
+        distances = first.map(
+            shape_space.riemannian_distance, reflect, paired=others, complete=True
+        )
+    else:  # a lazy argument would reach every task whole
+        own = first.map(np.asarray, shape=shape, complete=True)
+        measure = partial(shape_space.riemannian_distance, reflect=reflect)
+        distances = da.apply_gufunc(
+            measure, "(k,m),(k,m)->()", own, others, output_dtypes=float, allow_rechunk=True
+        )
+    return samples.label(distances).rename("distance")
+
+
+def _to_one(specimens: np.ndarray, others: np.ndarray, reflect: bool) -> np.ndarray:
+    return shape_space.riemannian_distance(specimens, others[0], reflect)

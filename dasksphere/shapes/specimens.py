@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from dasksphere.engine.blocks import Frame
 from dasksphere.engine.lazy import Array, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import Features
+from dasksphere.labels.axes import Features, coords_on
 from dasksphere.labels.cohort import Cohort, as_cohort, as_new_samples
 
 _CANDIDATE_VALUES = 2**16  # how much is read to choose a start
@@ -59,33 +60,51 @@ class Specimens:
         self,
         function: Callable[..., np.ndarray],
         *shared: Any,
+        paired: np.ndarray | None = None,
         shape: tuple[int, ...] = (),
         dtype: DTypeLike = float,
         complete: bool = False,
     ) -> Array:
-        """(n, *shape): function(specimens, *shared). `complete` refuses missing landmarks."""
-        each = _Checked(function, complete)
-        frame, numbers = self.op.matrix.frame, range(self.op.n)
-        return self.op.map_rows(
-            each, frame, *shared, per_sample=[numbers], raw=True, shape=shape, dtype=dtype
+        """(n, *shape): function(specimens, their rows of `paired` if given, *shared).
+
+        `complete` refuses missing landmarks.
+        """
+        op, each = self.op, partial(_on_usable, function, complete)
+        per_sample = [range(op.n)] if paired is None else [range(op.n), paired]
+        return op.map_rows(
+            each,
+            *shared,
+            op.matrix.frame,
+            per_sample=per_sample,
+            raw=True,
+            shape=shape,
+            dtype=dtype,
         )
 
     def sum(self, function: Callable[..., Any], *shared: Any) -> Any:
         """The sum over blocks of function(specimens, their shares, *shared), computed now."""
-        op = self.op
-        each = _Checked(function, complete=False, sliced=1)
+        op, each = self.op, partial(_on_usable, function, False)
         per_sample = [range(op.n), op.shares]
         total = op.sum_rows(
-            each, op.matrix.frame, *shared, per_sample=per_sample, raw=True, sum_size=op.p
+            each, *shared, op.matrix.frame, per_sample=per_sample, raw=True, sum_size=op.p
         )
         return evaluate(total)[0]
+
+    def label(self, values: Array) -> xr.DataArray:
+        """Label `values` (n, k, m) as the specimens are, or (n, k) by landmark."""
+        samples, features = self.cohort.samples, self.cohort.features
+        dims = features.dims[: values.ndim - 1]
+        array = samples.label(values, *dims)
+        if isinstance(features.coords, xr.Coordinates):
+            array = array.assign_coords(coords_on(features.coords, dims))
+        return array.assign_attrs(features.attrs) if values.ndim == 3 else array
 
     def fullest_of_the_first(self) -> np.ndarray:
         """The first specimen or, where that has gaps, the most complete of its neighbours."""
         op = self.op
         numbers = range(min(op.n, 16, max(1, _CANDIDATE_VALUES // op.p)))
         first = np.asarray(evaluate(op.matrix.source.take(0, np.array(numbers)).as_array())[0])  # type: ignore[attr-defined]
-        specimens = _usable(first, numbers, op.matrix.frame, complete=False)
+        specimens = _usable(first.reshape(len(first), -1), numbers, op.matrix.frame, complete=False)
         return specimens[np.isnan(specimens).sum(axis=(1, 2)).argmin()]
 
 
@@ -118,39 +137,36 @@ def _as_landmarks(features: Features) -> Features:
     return features
 
 
-@dataclass(frozen=True)
-class _Checked:
-    function: Callable[..., Any]
-    complete: bool
-    sliced: int = 0  # how many per-sample arguments come before the frame
-
-    def __call__(self, rows: np.ndarray, numbers: range, *args: Any) -> Any:
-        own, (frame, *shared) = args[: self.sliced], args[self.sliced :]
-        return self.function(_usable(rows, numbers, frame, self.complete), *own, *shared)
+def _on_usable(
+    function: Callable[..., Any], complete: bool, rows: np.ndarray, numbers: range, *args: Any
+) -> Any:
+    *args_of_function, frame = args
+    return function(_usable(rows, numbers, frame, complete), *args_of_function)
 
 
 def _usable(rows: np.ndarray, numbers: range, frame: Frame, complete: bool) -> np.ndarray:
     """The specimens (n, k, m). A landmark that lacks one coordinate lacks all."""
 
-    def refuse(bad: Any, problem: str) -> None:
+    def refuse(among: np.ndarray, bad: Any, problem: str) -> None:
         if bad.any():
-            raise InputError(f"{frame.sample(numbers[bad.argmax()])} {problem}.")
+            raise InputError(f"{frame.sample(numbers[among[bad.argmax()]])} {problem}.")
 
     specimens = rows.reshape(-1, *frame.shape)
-    anchors = specimens[:, :1]
-    if not np.isfinite(specimens).all():
-        refuse(np.isinf(specimens).any(axis=(1, 2)), "holds infinity; mark a gap with NaN")
-        gaps = np.isnan(specimens).any(axis=2)
-        if complete:
-            refuse(gaps.any(axis=1), "lacks a landmark; use procrustes(landmarks).aligned")
-        specimens = np.where(gaps[..., None], np.nan, specimens)
-        anchors = specimens[np.arange(len(specimens)), gaps.argmin(axis=1), None]
-        offsets = np.nan_to_num(specimens - anchors).astype(float)
-        flat = np.linalg.matrix_rank(offsets.mT @ offsets, hermitian=True) < frame.shape[1] - 1
-        refuse(
-            flat & gaps.any(axis=1),
-            "has too few landmarks, or only collinear ones, to place the missing ones; remove it",
+    if not np.isfinite(rows).all():
+        among = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+        refuse(among, np.isinf(rows[among]).any(axis=1), "holds infinity; mark a gap with NaN")
+        refuse(among, np.bool(complete), "lacks a landmark; use procrustes(landmarks).aligned")
+        gaps = np.isnan(specimens @ np.ones(frame.shape[1]))
+        specimens = specimens.copy()
+        specimens[gaps] = np.nan
+        offsets = specimens[among] - specimens[among, gaps[among].argmin(axis=1), None].astype(
+            float
         )
-    differs = (specimens > anchors) | (specimens < anchors)
-    refuse(~differs.any(axis=(1, 2)), "has zero size, and so no shape; remove it")
+        offsets[gaps[among]] = 0
+        flat = np.linalg.matrix_rank(offsets.mT @ offsets, hermitian=True) < frame.shape[1] - 1
+        problem = "has too few landmarks, or only collinear ones, to place the missing ones"
+        refuse(among, flat, f"{problem}; remove it")
+    among = np.flatnonzero(specimens[:, 0, 0] == specimens[:, 1, 0])
+    points = (specimens[among] == specimens[among, :1]).all(axis=(1, 2))
+    refuse(among, points, "has zero size, and so no shape; remove it")
     return specimens

@@ -171,6 +171,11 @@ def test_shapes_have_one_map_value_a_landmark_whatever_their_attitude():
     assert_allclose(turned.feature_statistic, found.feature_statistic, rtol=1e-6)
 
 
+def test_landmarks_taken_as_directions_draw_a_warning():
+    with pytest.warns(UserWarning, match="space='shape'"):
+        dsp.compare(with_labels(cohort_like(N, 12).reshape(N, 4, 3)), GROUPS, n_permutations=9)
+
+
 def test_the_level_holds_with_a_confounder():
     rng, rejections = np.random.default_rng(0), np.zeros(3)
     for seed in range(200):

@@ -45,12 +45,22 @@ def test_a_saved_model_scores_new_specimens_and_rebuilds_them(options, tmp_path)
     x = with_labels(specimens(30, 6)[1])
     fitted = dsp.procrustes(x, **options)
     fitted.save(tmp_path / "gpa")
-    gpa, pcs = dsp.load(tmp_path / "gpa"), fitted.pca(18)
+    fitted.pca(18).save(tmp_path / "pcs")
+    gpa, pcs = dsp.load(tmp_path / "gpa"), dsp.load(tmp_path / "pcs")
     new = gpa.align(x[:4, ::-1].chunk(specimen=3))
     scores = pcs.transform(new.tangent)
     assert_allclose(scores, pcs.scores[:4], atol=1e-9)
+    for same in (x[:4, ::-1].chunk(), new.aligned, x.values[:4], pcs.inverse_transform(scores)):
+        assert_allclose(pcs.transform(same), scores, atol=1e-7)
+    assert_allclose(pcs.transform(x[0]), scores[0], atol=1e-9)
     xr.testing.assert_allclose(gpa.from_tangent(pcs.inverse_transform(scores)), gpa.aligned[:4])
     assert_allclose(gpa.from_tangent(gpa.align(x[0]).tangent.values), gpa.aligned[0], atol=1e-9)
+
+
+def test_tangent_coordinates_without_their_name_are_not_aligned_again():
+    gpa = dsp.procrustes(specimens()[1])
+    pcs = gpa.pca(3)
+    assert_allclose(pcs.transform(gpa.tangent.values.astype("f4")), pcs.scores, atol=1e-7)
 
 
 def test_similar_pentagons_with_a_vertex_missing():
