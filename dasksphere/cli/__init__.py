@@ -1,5 +1,6 @@
 """The `dasksphere` command. Nothing heavy is imported until the arguments have been read."""
 
+import gc
 import json
 import re
 import sys
@@ -27,10 +28,13 @@ class Outcome(NamedTuple):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
+    owns_process = argv is None
     argv = list(sys.argv[1:] if argv is None else argv)
     args = Namespace()
     try:
         build_parser().parse_args(argv, args)
+        if owns_process:
+            _import_quickly(args.command)
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, args)
             outcome = _run(args)
@@ -40,6 +44,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _report_failure(error, args, as_json="--json" in argv)
     return 0
+
+
+def _import_quickly(command: str) -> None:
+    """Modules are never garbage, so spare the collector from walking them, now and at the exit."""
+    gc.disable()
+    import_module(f"dasksphere.cli.{command}")
+    import_module("dasksphere.cli.session")
+    gc.freeze()
+    gc.enable()
 
 
 def _run(args: Namespace) -> Outcome:

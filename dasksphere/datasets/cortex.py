@@ -105,4 +105,4 @@ def _lengths_block(seed: int, n_rays: int, dtype: np.dtype, block_info: Any = No
 
 def _vectors_block(n_rays: int, block_info: Any = None) -> np.ndarray:
     rays = slice(*block_info[None]["array-location"][1])
-    return cortex_model.population(n_rays).mixing @ cortex_model.basis(n_rays, rays) / n_rays**0.5
+    return cortex_model.eigenvectors(n_rays, rays)

@@ -80,6 +80,15 @@ def radial_lengths(
     return block
 
 
+def eigenvectors(n_rays: int, rays: slice) -> np.ndarray:
+    """(component, ray): the population's unit eigenvectors at these rays."""
+    mixing = population(n_rays).mixing / n_rays**0.5
+    block = np.empty((len(mixing), rays.stop - rays.start))
+    for columns in _tiles(rays, TILE_RAYS):
+        np.matmul(mixing, basis(n_rays, columns), out=block[:, _shifted(columns, rays.start)])
+    return block
+
+
 def basis(n_rays: int, rays: slice) -> np.ndarray:
     """(function, ray): the modal surface, then waves in height times waves in azimuth."""
     directions = hemisphere_directions(n_rays, np.arange(rays.start, rays.stop)).T

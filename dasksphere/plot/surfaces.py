@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,9 +107,15 @@ def _ray_mesh(rays: xr.DataArray, lengths: np.ndarray) -> tuple[np.ndarray, np.n
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     kept = drawable_rays(directions, lengths)
     try:
-        return kept, directions[kept], triangulate(directions[kept])
+        return kept, directions[kept], _triangles(directions[kept].tobytes())
     except InputError as error:
         raise canvas.CannotDraw(f"{error} Use kind='curve'.") from error
+
+
+@lru_cache(maxsize=1)
+def _triangles(directions: bytes) -> np.ndarray:
+    """Kept, since they take a quarter of a figure's time and the next figure has the same rays."""
+    return triangulate(np.frombuffer(directions).reshape(-1, 3))
 
 
 def drawable_rays(directions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
