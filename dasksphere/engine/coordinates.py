@@ -1,6 +1,6 @@
 """Wide data as a change of coordinates: n short rows that have the samples' inner products."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,6 @@ def has_coordinates(op: Operator) -> bool:
 def coordinates(op: Operator, including: np.ndarray | None = None) -> Coordinates:
     """One read, shared with every other use of the Gram matrix, and one for `including` (m, p)."""
     planner.require_gram(op)
-    op = replace(op, cached=op.gram_summary())  # or `lift` would form it again from NumPy input
     included = np.empty((0, op.p)) if including is None else including
     matrix: Any = op.gram()
     if len(included):

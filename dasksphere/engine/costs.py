@@ -6,10 +6,10 @@ from math import ceil, prod
 from typing import NamedTuple, Self
 
 from dasksphere.engine.grid import Grid
+from dasksphere.engine.jobs import chain_count, task_count
 from dasksphere.engine.kernels import product_thickness
 from dasksphere.engine.layout import SLACK, Layout
 from dasksphere.engine.operator import Operator
-from dasksphere.engine.passes import chain_count, task_count
 from dasksphere.engine.resources import Resources
 from dasksphere.engine.zarr_source import READ_BYTES
 

@@ -52,7 +52,7 @@ def _new_rows(
         products[:] += panel.values @ others.T
         squares[:] += tile_squares
 
-    kernels.each_panel(add, blocks, 1, single=False)
+    kernels.exhaust(kernels.map_panels(add, blocks, 1, single=False))
     return products[:, :-1], products[:, -1], squares
 
 

@@ -4,17 +4,18 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dasksphere.engine.blocks import CACHED_ELEMENTS, Block, Frame, Positions
-from dasksphere.engine.passes import combine
+from dasksphere.engine.jobs import combine
 from dasksphere.numerics.panels import Panel, PlainPanel, squared_lengths
 from dasksphere.numerics.scratch import Scratch
 from dasksphere.numerics.spectra import Question, Reread, reference_vector
 from dasksphere.numerics.sums import Summariser, Summary
 
+T = TypeVar("T")
 THICKEST_TILE = 8192
 FUNCTION_ELEMENTS = 4 * CACHED_ELEMENTS  # a tile for a function that has overheads of its own
 
@@ -23,9 +24,9 @@ def _tiles(blocks: Iterable[Block], axis: int, elements: int, least: int) -> Ite
     return chain.from_iterable(map(methodcaller("tiles", axis, elements, least), blocks))
 
 
-def _each(add: Callable[[Block], None], tiles: Iterable[Block]) -> None:
-    """Unlike a loop's variables, this holds no block while the next one is being read."""
-    deque(map(add, tiles), maxlen=0)
+def exhaust(steps: Iterable[None]) -> None:
+    """Unlike a loop's variables, a `map` holds no block while the next one is being read."""
+    deque(steps, maxlen=0)
 
 
 def product_thickness(size: int) -> int:
@@ -33,32 +34,36 @@ def product_thickness(size: int) -> int:
     return min(max(12 * size, 2048), max(2**24 // size, 512), THICKEST_TILE)
 
 
-def each_panel(
-    add: Callable[[Block, Panel, np.ndarray], None],
+def map_panels(
+    function: Callable[[Block, Panel, np.ndarray], T],
     blocks: Iterable[Block],
     axis: int,
     single: bool,
-) -> None:
-    """add(tile, its panel, its rows' squared lengths). Each panel overwrites the one before."""
+    keep: bool = False,
+) -> Iterator[T]:
+    """function(tile, its panel, its rows' squared lengths) for each tile, cut along `axis`.
+
+    Unless they are to `keep`, each panel overwrites the one before.
+    """
     scratch = Scratch()
 
     def tiles(block: Block) -> Iterator[Block]:
         return block.tiles(axis, 0, product_thickness(block.values.shape[1 - axis]))
 
-    def add_tile(tile: Block) -> None:
-        panel = tile.panel(single, scratch)
+    def apply(tile: Block) -> T:
+        panel = tile.panel(single, Scratch() if keep else scratch)
         squares = panel.squared_lengths()
         tile.require_finite(squares)
-        add(tile, panel, squares)
+        return function(tile, panel, squares)
 
-    _each(add_tile, chain.from_iterable(map(tiles, blocks)))
+    return map(apply, chain.from_iterable(map(tiles, blocks)))
 
 
 def _each_cached_tile(add: Callable[[Block, np.ndarray], None], blocks: Iterable[Block]) -> None:
     """add(tile, its dense values), which the next tile's overwrite."""
     scratch = Scratch()
     tiles = chain.from_iterable(map(Block.cached_tiles, blocks))
-    _each(lambda tile: add(tile, tile.dense(scratch)), tiles)
+    exhaust(map(lambda tile: add(tile, tile.dense(scratch)), tiles))  # noqa: C417
 
 
 def _within(positions: Positions, band: slice) -> Positions:
@@ -91,7 +96,7 @@ def gram(
             panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, reference_vector(tile.column_numbers()))
 
-    each_panel(add, blocks, 1, single)
+    exhaust(map_panels(add, blocks, 1, single))
     return summariser.summary()
 
 
@@ -119,7 +124,7 @@ def scatter(
             panel = PlainPanel(request.basis @ panel.values)
         summariser.add(panel, roots)
 
-    each_panel(add, blocks, 0, single)
+    exhaust(map_panels(add, blocks, 0, single))
     return summariser.summary()
 
 
@@ -180,10 +185,6 @@ def gaps(blocks: Iterable[Block], *, axis: int, band: slice) -> np.ndarray:
         where = _within(block.columns if axis else block.rows, band)
         counts[where] += (~np.isfinite(block.values)).sum(axis=1 - axis)
     return counts
-
-
-def unchanged(values: np.ndarray, band: slice) -> np.ndarray:
-    return values
 
 
 def _scaled(tile: Block, values: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -102,8 +102,8 @@ class Layer:
         self._needs[value.__dask_layers__()] = value
         if isinstance(value, Lazy):
             return TaskRef(value.key)
-        if value.ndim == 0:  # concatenate3 would give it an axis
-            return TaskRef((value.name,))
+        if value.npartitions == 1:
+            return TaskRef((value.name, *(0,) * value.ndim))
         key = f"whole-{value.name}"
         self._tasks[key] = Task(key, concatenate3, _references(value.__dask_keys__()))
         return TaskRef(key)

@@ -1,7 +1,7 @@
 """The operator: all that a statistic needs of its data, in memory or in blocks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -35,6 +35,7 @@ class Operator:
     unit: bool
     weights: np.ndarray | None = None  # of the samples, as they were given
     cached: Summary | Lazy | None = None  # the Gram summary, if it is already known
+    _summaries: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, rows: np.ndarray, unit: bool = False, weights: np.ndarray | None = None) -> Self:
@@ -76,7 +77,8 @@ class Operator:
 
     def persist(self) -> Self:
         """For an iteration that evaluates each pass: data within the budget are read once."""
-        return replace(self, matrix=self.matrix.persist())
+        matrix = self.matrix.persist()
+        return self if matrix is self.matrix else replace(self, matrix=matrix)
 
     def inner(self, vectors: Array) -> Array:
         """(n, k): v* x for every sample x and each row v of `vectors` (k, p). One read."""
@@ -118,7 +120,7 @@ class Operator:
         dtype = np.result_type(self.dtype, weights.dtype)
         kernel = partial(kernels.lift, dtype=dtype)
         return self.matrix.banded(
-            self.matrix.layout.cells, 1, kernel, kernels.unchanged, weights,
+            self.matrix.layout.cells, 1, kernel, None, weights,
             shape=(len(weights),), dtype=dtype,
         )  # fmt: skip
 
@@ -170,7 +172,7 @@ class Operator:
         each = kernels.RowFunction(function, len(per_sample), self.unit, raw)
         return self.matrix.banded(
             self.matrix.layout.rows, 0, partial(kernels.map_tiles, each, shape, dtype),
-            kernels.unchanged, *per_sample, *shared, shape=shape, dtype=dtype,
+            None, *per_sample, *shared, shape=shape, dtype=dtype,
         )  # fmt: skip
 
     def sum_columns(
@@ -191,14 +193,14 @@ class Operator:
         """(*shape, p): function(columns, *shared), which gives (*shape, m), in order."""
         kernel = partial(kernels.map_tiles, kernels.ColumnFunction(function), shape, dtype)
         return self.matrix.banded(
-            self.matrix.layout.columns, 1, kernel, kernels.unchanged, self._divisors(), *shared,
+            self.matrix.layout.columns, 1, kernel, None, self._divisors(), *shared,
             shape=shape, dtype=dtype,
         )  # fmt: skip
 
     def gaps(self, axis: int) -> Array:
         """The count of values that are not finite, in each sample (axis 0) or column (axis 1)."""
         cells, kernel = self.matrix.layout.cells, partial(kernels.gaps, axis=axis)
-        return self.matrix.banded(cells, axis, kernel, kernels.unchanged, shape=(), dtype=int)
+        return self.matrix.banded(cells, axis, kernel, None, shape=(), dtype=int)
 
     def gram(self) -> Array:
         """(n, n): X X*, whole. One read, shared with every other use of the Gram matrix."""
@@ -221,7 +223,7 @@ class Operator:
 
     def gram_summary(self, tol: float = SINGLE_TOL) -> Any:
         """The deferred `Summary` of the unscaled samples, shared by every space and weighting."""
-        summary = self.cached or self.gram_pass(Reread(None), self.single(tol))
+        summary = self.cached or self._first(Operator.gram_pass, self.single(tol))
         return defer(_with_lengths, summary, self.matrix.frame) if self.unit else summary
 
     def gram_pass(self, request: Any, single: bool = False) -> Any:
@@ -230,13 +232,19 @@ class Operator:
         return self.matrix.total(self.matrix.layout.columns, kernel, request, sum_bytes=size)
 
     def scatter_summary(self, tol: float = SINGLE_TOL) -> Any:
-        return self.scatter_pass(Reread(None), self.single(tol))
+        return self._first(Operator.scatter_pass, self.single(tol))
 
     def scatter_pass(self, request: Any, single: bool = False) -> Any:
         kernel = partial(kernels.scatter, shape=(self.n, self.p), dtype=self.dtype, single=single)
         size = self.p**2 * self.dtype.itemsize
         grid = self.matrix.layout.rows
         return self.matrix.total(grid, kernel, request, self.question(), sum_bytes=size)
+
+    def _first(self, product: Callable[..., Any], single: bool) -> Any:
+        """Remembered, since NumPy input has no graph through which to share it."""
+        if (product, single) not in self._summaries:
+            self._summaries[product, single] = product(self, Reread(None), single)
+        return self._summaries[product, single]
 
     def _inner(
         self, vectors: Array, finish: Callable[..., Any], shape: tuple[int, ...], dtype: np.dtype

@@ -10,6 +10,7 @@ import numpy as np
 from dask.base import tokenize
 
 from dasksphere.engine.grid import Grid, Index, Region, extent, relative
+from dasksphere.engine.jobs import share_out
 from dasksphere.engine.lazy import Array, Layer
 
 Reader = Callable[[Region], np.ndarray]
@@ -37,6 +38,10 @@ class Source(ABC):
 
     @abstractmethod
     def __dask_tokenize__(self) -> object: ...
+
+    def groups(self, regions: list[Region], count: int) -> list[list[Region]]:
+        """The regions of each of about `count` tasks."""
+        return share_out(regions, count)
 
     @abstractmethod
     def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:

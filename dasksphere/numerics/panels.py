@@ -75,6 +75,10 @@ class PlainPanel:
     def T(self) -> Self:
         return type(self)(self.values.T)
 
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
     def scaled(self, factors: np.ndarray) -> Self:
         """Each row times its factor."""
         return type(self)(self.values * factors[:, None])
@@ -120,6 +124,10 @@ class SplitPanel:
     @property
     def T(self) -> Self:
         return type(self)(self.right, self.left, self.residual.T)
+
+    @property
+    def nbytes(self) -> int:
+        return self.residual.nbytes
 
     def scaled(self, factors: np.ndarray) -> Self:
         """Each row times its factor. The residual is scaled in place, so `self` is spent."""
