@@ -66,37 +66,15 @@ class Decomposition(Result):
         """
         scores = self._labelled_scores(scores)
         vectors = self.eigenvectors.sel({COMPONENT: scores[COMPONENT]})
-        samples = xr.dot(scores, vectors, dim=COMPONENT, optimize=True).transpose(
-            ..., *self.features.dims
-        )
-        samples = samples + self.mean if self.center else samples
-        return samples.drop_attrs(deep=False).assign_attrs(self.features.attrs).rename(None)
+        samples = xr.dot(scores, vectors, dim=COMPONENT, optimize=True)
+        if self.center:
+            samples += self.mean
+        samples.name, samples.attrs = None, dict(self.features.attrs)
+        return samples.transpose(..., *self.features.dims)
 
-    def plot_scree(self, *, intervals: Any = None, ax: Any = None) -> Any:
-        """Draw the shares about the mode, with Dryden's large-sample 95% intervals, (15).
-
-        `intervals` takes others for the eigenvalues, (component, 2), or False for none. Those of
-        `eigen_inference` are calibrated.
-        """
-        return spectra.scree(self, intervals, ax)
-
-    def plot_scores(self, components: Any = None, *, groups: Any = None, ax: Any = None) -> Any:
-        """Scatter two components' scores, by default the first two about the mode, by group."""
-        return spectra.scores(self, components, groups, ax)
-
-    def plot_mode(
-        self,
-        component: int | None = None,
-        *,
-        sd: float = 3,
-        kind: str | None = None,
-        ax: Any = None,
-    ) -> Any:
-        """Draw the mode +/- `sd` standard deviations along a component: Dryden's Figure 2.
-
-        `kind` is "curve", "image", "landmarks" or "surface"; left out, it follows the features.
-        """
-        return spectra.mode(self, component, sd, kind, ax)
+    plot_scree = spectra.plot_scree
+    plot_scores = spectra.plot_scores
+    plot_mode = spectra.plot_mode
 
     def _labelled_scores(self, scores: Any) -> xr.DataArray:
         if not isinstance(scores, xr.DataArray):

@@ -50,12 +50,12 @@ class KeptSource(Source):
     def groups(self, regions: list[Region], count: int) -> list[list[Region]]:
         """Each within one holder where the blocks allow it, or a cluster would move the data."""
         owned: dict[object, list[Region]] = defaultdict(list)
-        owner = next(iter(self._holders_of(regions)), None)
+        owner = self._holders_of(regions)[:1]
         for region in regions:
-            owner, *others = self._holders_of([region]) or [owner]
-            if others:
+            owner = self._holders_of([region]) or owner
+            if len(owner) > 1:
                 return share_out(regions, count)
-            owned[owner].append(region)
+            owned[tuple(owner)].append(region)
         each = ceil(count / len(owned))
         return [group for own in owned.values() for group in share_out(own, each)]
 

@@ -18,22 +18,33 @@ _ADVISED_CHUNK_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Plan:
-    """How a decomposition will run, and what it should cost."""
+    """How a decomposition will run, and what it should cost.
 
-    route: str  # "gram", "scatter" or "krylov"
-    passes: int  # reads of the data, for eigenvalues, eigenvectors and scores together
-    peak_memory: int  # bytes in the busiest process, above its use when idle
-    seconds: float  # a projection
+    - `route`: "gram", "scatter" or "krylov".
+    - `passes`: reads of the data, for eigenvalues, eigenvectors and scores together.
+    - `peak_memory`: bytes in the busiest process, above its use when idle.
+    - `seconds`, `tasks`, `moved`: projections of time, tasks, and bytes sent between workers.
+    - `lazy`: whether `decompose` returns before it has read anything.
+    - `kept`: whether the data are read once and kept in memory.
+    - `shape`, `dtype`, `nbytes`: of the data, as samples by features.
+    - `budget`, `workers`, `threads`: bytes and threads are a process's; no cluster is 0 workers.
+    - `notes`: advice and caveats.
+    """
+
+    route: str
+    passes: int
+    peak_memory: int
+    seconds: float
     tasks: int
-    moved: int  # bytes sent between a cluster's processes; also a projection
-    lazy: bool  # whether `decompose` returns before it has read anything
-    kept: bool  # whether the data are read once and kept in memory
-    shape: tuple[int, int]  # samples and features
+    moved: int
+    lazy: bool
+    kept: bool
+    shape: tuple[int, int]
     dtype: str
     nbytes: int
     budget: int
-    workers: int  # 0 without a cluster
-    threads: int  # of each process
+    workers: int
+    threads: int
     notes: tuple[str, ...]
 
     def rows(self) -> dict[str, str]:

@@ -101,16 +101,3 @@ def _checked(pcs: Decomposition, component: int | None) -> int:
             f"There is no component {number} to draw; decompose with at least {number + 1}."
         )
     return number
-
-
-# Decomposition's methods still call these.
-def scree(pcs: Decomposition, intervals: Any, ax: Axes | None) -> Axes:
-    return plot_scree(pcs, intervals=intervals, ax=ax)
-
-
-def scores(pcs: Decomposition, components: Any, groups: Any, ax: Axes | None) -> Axes:
-    return plot_scores(pcs, components, groups=groups, ax=ax)
-
-
-def mode(pcs: Decomposition, component: Any, sd: float, kind: Any, ax: Axes | None) -> Axes:
-    return plot_mode(pcs, component, sd=sd, kind=kind, ax=ax)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import dasksphere as dsp
-from dasksphere.engine import costs, layout, planner, spectrum
+from dasksphere.engine import costs, layout, operator, planner, spectrum
+from dasksphere.numerics.panels import SplitPanel
 from tests.support import Counted, assert_matches, cohort_like, dense_truth, memory, with_spectrum
 
 X = with_spectrum(400, 500, np.r_[1, 0.05 / np.arange(1, 300)], complex_=True)
@@ -87,3 +88,29 @@ def test_a_checkpoint_from_other_data_or_settings_is_refused(tmp_path):
     with pytest.raises(dsp.StoreError, match="no checkpoint"):
         dsp.decompose(x, 3, method="krylov", checkpoint=path)
     assert path.read_text() == "notes"
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+@pytest.mark.parametrize(("shape", "chunks"), [((90, 900), (90, 50)), ((900, 90), (50, 90))])
+@pytest.mark.parametrize("center", [False, True])
+def test_kept_float32_data_are_read_and_split_once(shape, chunks, dtype, center, monkeypatch):
+    monkeypatch.setattr(operator, "SINGLE_WORK", 0)
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 2**14)
+    split, sizes = SplitPanel.of, []
+    monkeypatch.setattr(SplitPanel, "of", lambda x, *args: sizes.append(x.size) or split(x, *args))
+    x, mask = cohort_like(*shape, dtype), np.arange(shape[1]) % 7 > 0
+    data = Counted(x, chunks)
+    pcs = dsp.decompose(dsp.Cohort(data.array, mask=mask), 5, center=center, method="krylov")
+    truth = dense_truth(x[:, mask], center=center)
+    np.testing.assert_allclose(pcs.eigenvalues, truth.values[:5], rtol=1e-6)
+    assert data.passes == 1
+    assert sum(sizes) == len(x) * mask.sum()
+
+
+def test_split_tiles_give_way_to_the_data_when_float32_is_not_enough(monkeypatch):
+    monkeypatch.setattr(operator, "SINGLE_WORK", 0)
+    x = with_spectrum(90, 900, np.r_[1, 0.3, 1e-4 / np.arange(1, 40)]).astype("f4")
+    data = Counted(x, (90, 50))
+    pcs = dsp.decompose(data.array, 5, method="krylov")
+    np.testing.assert_allclose(pcs.eigenvalues, dense_truth(x).values[:5], rtol=1e-6)
+    assert data.passes == 2

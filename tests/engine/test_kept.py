@@ -1,0 +1,56 @@
+import os
+import platform
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+from dask.core import get_dependencies
+
+import dasksphere as dsp
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [
+        ((260, 300_000), (90, 11_000)),
+        ((700_000, 112), (9_000, 112)),
+        ((200, 70, 80, 60), (200, 16, 32, 32)),
+    ],
+)
+def test_no_task_needs_kept_data_that_two_tasks_read(shape, chunks):
+    pcs = dsp.decompose(da.ones(shape, chunks=chunks, dtype="f4"), 12)
+    graph = dict(pcs.__dask_graph__())
+    reads = [
+        sum(need[0].startswith("read-") for need in get_dependencies(graph, key)) for key in graph
+    ]
+    assert max(reads) == 1
+    assert np.count_nonzero(reads) > 8
+
+
+_FAULTS = """
+import resource, numpy as np, psutil
+from dasksphere.engine.heap import recycling
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        np.ones(2**17) + np.ones(2**17)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+idle = psutil.Process().memory_info().rss
+with recycling():
+    inside = faults()
+    [np.ones(2**17) for _ in range(40)]
+print(inside, psutil.Process().memory_info().rss - idle, faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_worker_reuses_its_temporaries_and_then_hands_them_back():
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    printed = subprocess.check_output([sys.executable, "-c", _FAULTS], env=environment)
+    inside, retained, after = map(int, printed.split())
+    assert 10 * inside < after
+    assert retained < 5e6
