@@ -39,11 +39,11 @@ def faults():
         np.ones(2**17) + np.ones(2**17)
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-idle = psutil.Process().memory_info().rss
+outside, idle = faults(), psutil.Process().memory_info().rss
 with recycling():
     inside = faults()
     [np.ones(2**17) for _ in range(40)]
-print(inside, psutil.Process().memory_info().rss - idle, faults())
+print(inside, psutil.Process().memory_info().rss - idle, outside)
 """
 
 
@@ -51,6 +51,6 @@ print(inside, psutil.Process().memory_info().rss - idle, faults())
 def test_a_worker_reuses_its_temporaries_and_then_hands_them_back():
     environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     printed = subprocess.check_output([sys.executable, "-c", _FAULTS], env=environment)
-    inside, retained, after = map(int, printed.split())
-    assert 10 * inside < after
+    inside, retained, outside = map(int, printed.split())
+    assert 10 * inside < outside
     assert retained < 5e6
