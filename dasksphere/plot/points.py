@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MOST_NAMED_LANDMARKS = 40
 MOST_ARROWS = 1000
+MOST_RESIDUALS = 20_000
 
 
 def landmarks(
@@ -55,9 +56,11 @@ def residuals(
     """Draw an arrow from each (landmark, coordinate) point of `fitted` towards `target`.
 
     The arrows are `magnify` times their true length. With leading dimensions, such as specimens,
-    all are drawn together.
+    all are drawn together; of very many, an evenly spaced subset.
     """
     fitted, target = np.broadcast_arrays(fitted, target)
+    every = -(-fitted[..., 0].size // MOST_RESIDUALS)
+    fitted, target = fitted[::every], target[::every]
     tips = fitted + magnify * (target - fitted)
     flat = _Projection(ax, np.stack([fitted, tips]))
     entries = {
@@ -128,6 +131,9 @@ class _Projection:
     def arrows(self, tails: np.ndarray, tips: np.ndarray, colour: str) -> Any:
         """Draw arrows in the units of the data; return a line to stand for them in a legend."""
         tails, tips = self(tails), self(tips)
+        if len(tails) > MOST_ARROWS * self.n_views:  # their heads could not be seen
+            strokes = np.stack([tails, tips, np.full(tips.shape, np.nan)], axis=1).reshape(-1, 2)
+            return self.ax.plot(*strokes.T, color=colour, linewidth=0.5, rasterized=True)[0]
         true_scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1}
         thin: dict[str, Any] = {"units": "inches", "width": 0.016, "minlength": 0}
         self.ax.quiver(*tails.T, *(tips - tails).T, color=colour, **true_scale | thin)

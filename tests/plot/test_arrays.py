@@ -75,6 +75,13 @@ def test_residuals_in_three_dimensions_are_magnified_in_three_views():
     assert [text.get_text() for text in ax.texts].count("c") == 3
 
 
+def test_many_residuals_are_thinned_and_drawn_as_plain_strokes():
+    fitted = rng.normal(size=(10_000, 10, 2))
+    strokes = plot.residuals(fitted, fitted + 1).lines[0].get_xydata().reshape(-1, 3, 2)
+    assert len(strokes) == 20_000
+    np.testing.assert_allclose(strokes[:, 1] - strokes[:, 0], 1)
+
+
 def test_triangles_cover_the_hemisphere_once_and_face_outwards():
     directions = hemisphere_directions(3000)
     a, b, c = directions[triangulate(directions).T]

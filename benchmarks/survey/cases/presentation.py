@@ -12,12 +12,14 @@ import dask.array as da
 import numpy as np
 from dask.diagnostics import ProgressBar
 from matplotlib.figure import Figure
+from scipy.spatial import ConvexHull
 
 import dasksphere as dsp
 from benchmarks.survey.case import Trial, case
 from benchmarks.survey.inputs import OWN
 from dasksphere.datasets import cortex_model
 from dasksphere.numerics.hemisphere import hemisphere_directions
+from dasksphere.plot import surfaces
 from dasksphere.report.figures import figures
 
 N_FUNCTIONS = 120  # in the synthetic cortex
@@ -42,6 +44,24 @@ def plotting(draw, plain=None):
     finished = drawn(draw)
     peers = {"matplotlib": lambda: drawn(plain)} if plain else {}
     return Trial(lambda _: drawn(draw), lambda: (Figure().subplots(), png(finished)), peers)
+
+
+def afresh(run):
+    """Without what an earlier run has left in the package's caches."""
+
+    def first_run(_):
+        surfaces._triangles.cache_clear()
+        cortex_model.population.cache_clear()
+        return run(_)
+
+    return first_run
+
+
+def with_hull(floor, n_rays):
+    """Qhull has to join the rays that are drawn, once."""
+    directions = hemisphere_directions(n_rays)
+    directions = directions[surfaces.drawable_rays(directions, np.ones(n_rays))]
+    return lambda: (ConvexHull(directions), floor())
 
 
 def cortex(data):
@@ -71,14 +91,14 @@ _BASIS = "The floor leaves out evaluating the 120 basis functions at each ray"
 
 @case("datasets.cortical", OWN, why=f"{_BASIS}, and the hashing that makes any block repeatable.")
 def cortical(data):
-    return Trial(lambda _: dsp.datasets.cortical(*cortex(data)), generating(*cortex(data)))
+    return Trial(afresh(lambda _: dsp.datasets.cortical(*cortex(data))), generating(*cortex(data)))
 
 
 @case("datasets.cortical_truth", OWN, why=f"{_BASIS}, which takes most of the time.")
 def cortical_truth(data):
     p = data.pick(900, 25_000, 250_000)
     mixing, basis = normal(N_FUNCTIONS, N_FUNCTIONS), normal(N_FUNCTIONS, p)
-    return Trial(lambda _: dsp.datasets.cortical_truth(p), lambda: mixing @ basis)
+    return Trial(afresh(lambda _: dsp.datasets.cortical_truth(p)), lambda: mixing @ basis)
 
 
 @case("datasets.hands, datasets.sandstone", OWN)
@@ -113,7 +133,8 @@ def scores(data):
 @case("plot.variation, Decomposition.plot_mode (surface)", OWN)
 def surface(data):
     pcs = cortex_components(data)
-    return plotting(lambda ax: pcs.plot_mode(ax=ax))
+    trial = plotting(lambda ax: pcs.plot_mode(ax=ax))
+    return Trial(afresh(trial.run), with_hull(trial.floor, pcs.mode.size))
 
 
 @case("plot.difference, Comparison.plot_difference (curve)", OWN)
@@ -158,20 +179,25 @@ def paths(data):
 
 def saving_figures(result):
     finished = [figure for *_, figure in figures(result)]
-    return lambda: [png(figure, 150) for figure in finished]
+    return with_hull(lambda: [png(figure, 150) for figure in finished], result.mode.size)
 
 
-@case("write_report", OWN)
+_IMPORTS = "Importing dask, xarray and matplotlib takes a second, which the floor leaves out."
+
+
+@case("write_report", OWN, why=_IMPORTS)
 def report(data):
     pcs, saved = cortex_components(data), data.scratch / "pcs.zarr"
     pcs.save(saved, overwrite=True)
     page = data.out.with_suffix(".html")
     return Trial(
-        lambda _: dsp.write_report(pcs, page), saving_figures(pcs), command=["report", saved]
+        afresh(lambda _: dsp.write_report(pcs, page)),
+        saving_figures(pcs),
+        command=["report", saved],
     )
 
 
-@case("demo", OWN, interfaces=["command"])
+@case("demo", OWN, interfaces=["command"], why=_IMPORTS)
 def demo(data):
     (n, p), draw = cortex(data), saving_figures(cortex_components(data))
     generate, rows = generating(n, p), normal(n, p).astype("f4")
