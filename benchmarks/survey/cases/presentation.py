@@ -86,15 +86,18 @@ def generating(n, p, rank=N_FUNCTIONS):
     return floor
 
 
-_BASIS = "The floor leaves out evaluating the 120 basis functions at each ray"
+_MODEL = (
+    "Beyond the floor's product, the model is orthonormalised, its 120 functions are evaluated at "
+    "each ray, values are combined in float64 to be the same in any chunks, and dask joins those."
+)
 
 
-@case("datasets.cortical", OWN, why=f"{_BASIS}, and the hashing that makes any block repeatable.")
+@case("datasets.cortical", OWN, why=_MODEL)
 def cortical(data):
     return Trial(afresh(lambda _: dsp.datasets.cortical(*cortex(data))), generating(*cortex(data)))
 
 
-@case("datasets.cortical_truth", OWN, why=f"{_BASIS}, which takes most of the time.")
+@case("datasets.cortical_truth", OWN, why=_MODEL)
 def cortical_truth(data):
     p = data.pick(900, 25_000, 250_000)
     mixing, basis = normal(N_FUNCTIONS, N_FUNCTIONS), normal(N_FUNCTIONS, p)
