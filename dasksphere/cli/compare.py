@@ -17,6 +17,7 @@ def run(args: Namespace) -> Outcome:
         strata=args.strata,
         n_permutations=args.permutations,
         maps=args.maps,
+        equal_spread=args.equal_spread,
         seed=args.seed,
         **space,
     )

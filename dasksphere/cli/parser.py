@@ -116,6 +116,7 @@ def _add_compare(command: ArgumentParser) -> None:
     add("--covariates", nargs="+", metavar="COORD", help="coordinates to allow for")
     add("--strata", metavar="COORD", help="exchange samples only within these")
     add("--maps", action="store_true", help="also test each feature, with a family-wise correction")
+    add("--equal-spread", action="store_true", help="assume that the groups spread alike")
     add("--permutations", type=int, default=9999, metavar="N", help="(default: 9999)")
     add("--seed", type=int, default=0, help="of the permutations (default: 0)")
 

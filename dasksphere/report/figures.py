@@ -101,8 +101,8 @@ def _(result: Any, options: Options) -> Plots:
         yield Plot("scores", "The samples' leading scores.", draw)
     for number in varying[:COMPONENTS_DRAWN]:
         caption = f"The mode, and three standard deviations each way along component {number}."
-        on_mesh = {} if options.mesh is None else {"mesh": options.mesh}
-        yield Plot(f"component_{number}", caption, partial(result.plot_mode, number, **on_mesh))
+        along = partial(result.plot_mode, number, mesh=options.mesh)
+        yield Plot(f"component_{number}", caption, along)
 
 
 @_of("Distribution")
