@@ -69,7 +69,7 @@ def survey(options, temporary):
     ]
     folder, scratch, surveyor = options.keep or temporary, temporary / "scratch", Surveyor()
     scratch.mkdir()
-    local = [InProcess("numpy"), InProcess("zarr"), Command()]
+    local = [InProcess("numpy"), InProcess("zarr"), Command(folder.resolve() / "bytecode")]
     local = [interface for interface in local if interface.name in options.interfaces]
     yield from _rows(surveyor, cases, _inputs(cases, options, folder, scratch), local)
     if "cluster" in options.interfaces:  # last, since even an idle cluster takes time from the rest

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
 
 import dask
 import numpy as np
@@ -119,16 +118,24 @@ class Cluster(InProcess):
 
 
 class Command(InProcess):
-    def __init__(self):
+    def __init__(self, bytecode):
         self.name, self._imports = "command", {}
+        cached = {"PYTHONPYCACHEPREFIX": str(bytecode), "PYTHONDONTWRITEBYTECODE": ""}
+        self._environment = os.environ | cached  # as after an install
 
     def start_seconds(self):
-        return _python_start()
+        arguments = [sys.executable, "-c", "import numpy, zarr"]
+        return best(lambda: subprocess.run(arguments, check=True, env=self._environment))[0]
 
     def run(self, trial, data):
         """The whole process's peak memory."""
         arguments = [sys.executable, "-m", "dasksphere", *map(str, trial.command)]
-        process, peak = psutil.Popen(arguments, stdout=subprocess.DEVNULL, cwd=data.out.parent), 0
+        process, peak = (
+            psutil.Popen(
+                arguments, stdout=subprocess.DEVNULL, cwd=data.out.parent, env=self._environment
+            ),
+            0,
+        )
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             with suppress(psutil.TimeoutExpired):
@@ -148,8 +155,3 @@ class Command(InProcess):
 
 def stored_bytes(data):
     return 0 if data.kind is OWN else sum(file.stat().st_size for file in chunk_files(data))
-
-
-@cache
-def _python_start():
-    return best(lambda: subprocess.run([sys.executable, "-c", "import numpy, zarr"], check=True))[0]

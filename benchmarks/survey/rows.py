@@ -41,7 +41,7 @@ class Surveyor:
 
     def row(self, case, trial, data, interface):
         settle, run = partial(interface.settle, data), partial(interface.run, trial, data)
-        if data.size == "small" and interface.name != "command":  # loads the modules
+        if data.size == "small":  # loads the modules
             settle()
             run()
         settle()

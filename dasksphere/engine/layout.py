@@ -25,7 +25,7 @@ _LONGEST_TASK = 2**30  # bytes read; also the most that a dying worker loses
 
 @dataclass(frozen=True)
 class Layout:
-    """Three grids over one source: blocks of whole rows, of whole columns, and of any shape."""
+    """Grids over one source: blocks of whole rows, of whole columns, and of any shape."""
 
     chunks: Grid
     itemsize: int
@@ -105,11 +105,17 @@ class Layout:
 
     @cached_property
     def rows(self) -> Grid:
-        return self._spanning(self._feature_axes, (0,))
+        """Thick enough for products of a block with itself, as are `columns`."""
+        return self._spanning(self._feature_axes, (0,), _THICKNESS)
+
+    @cached_property
+    def slim_rows(self) -> Grid:
+        """For functions of single samples, whose blocks become the chunks of their results."""
+        return self._spanning(self._feature_axes, (0,), 1)
 
     @cached_property
     def columns(self) -> Grid:
-        return self._spanning((0,), self._feature_axes)
+        return self._spanning((0,), self._feature_axes, _THICKNESS)
 
     @cached_property
     def cells(self) -> Grid:
@@ -126,7 +132,8 @@ class Layout:
         if not self._stored_spans:
             return self.chunks.merged(self._axes, self.block_bytes / self.itemsize)
         spanned = (0,) if self.wide else self._feature_axes
-        return self._merged(spanned, [axis for axis in self._axes if axis not in spanned])
+        free = [axis for axis in self._axes if axis not in spanned]
+        return self.chunks.spanning(spanned).merged(free, self._target(spanned, _THICKNESS))
 
     def reads(self, grid: Grid) -> float:
         """How many times one pass over `grid` reads the source."""
@@ -151,18 +158,15 @@ class Layout:
         small = self.bytes_of(band) <= min(self.largest_block, self.nbytes / self.lanes)
         return small or band == self.chunks
 
-    def _target(self, spanned: tuple[int, ...]) -> float:
+    def _target(self, spanned: tuple[int, ...], thickness: int) -> float:
         """The elements that a block should have."""
         span = prod(self.chunks.shape[axis] for axis in spanned)
-        thick = min(_THICKNESS * span * self.itemsize, self.largest_block / 2, self.task_bytes)
+        thick = min(thickness * span * self.itemsize, self.largest_block / 2, self.task_bytes)
         return max(self.block_bytes, thick) / self.itemsize
 
-    def _merged(self, spanned: tuple[int, ...], free: list[int]) -> Grid:
-        return self.chunks.spanning(spanned).merged(free, self._target(spanned))
-
-    def _spanning(self, spanned: tuple[int, ...], free: tuple[int, ...]) -> Grid:
-        grid = self._merged(spanned, list(free[::-1]))
+    def _spanning(self, spanned: tuple[int, ...], free: tuple[int, ...], thickness: int) -> Grid:
+        target = self._target(spanned, thickness)
+        grid = self.chunks.spanning(spanned).merged(free[::-1], target)
         if not self.in_memory:
             return grid.cut(free, self.largest_block / self.itemsize)
-        too_large = prod(grid.sides) > 2 * self._target(spanned)
-        return grid.cut(free, self._target(spanned)) if too_large else grid
+        return grid.cut(free, target) if prod(grid.sides) > 2 * target else grid

@@ -155,7 +155,7 @@ class Operator:
         """
         each = kernels.RowFunction(function, len(per_sample), self.unit, raw, tile_size)
         return self.matrix.total(
-            self.matrix.layout.rows, partial(kernels.reduce_tiles, each, reduce),
+            self.matrix.layout.slim_rows, partial(kernels.reduce_tiles, each, reduce),
             *per_sample, *shared, sum_bytes=sum_size * self.dtype.itemsize, reduce=reduce,
         )  # fmt: skip
 
@@ -171,7 +171,7 @@ class Operator:
         """(n, *shape): function(rows, *per_sample, *shared), which gives (m, *shape), in order."""
         each = kernels.RowFunction(function, len(per_sample), self.unit, raw)
         return self.matrix.banded(
-            self.matrix.layout.rows, 0, partial(kernels.map_tiles, each, shape, dtype),
+            self.matrix.layout.slim_rows, 0, partial(kernels.map_tiles, each, shape, dtype),
             None, *per_sample, *shared, shape=shape, dtype=dtype,
         )  # fmt: skip
 
@@ -260,7 +260,7 @@ class Operator:
     def _sums_rows(self, k: int) -> bool:
         """Whether whole rows come at no extra read, and k sums of them are small."""
         layout = self.matrix.layout
-        natural = layout.reads(layout.rows) <= 1 and not (layout.in_memory and self.wide)
+        natural = layout.reads(layout.slim_rows) <= 1 and not (layout.in_memory and self.wide)
         return natural and k * self.p * self.dtype.itemsize <= layout.block_bytes
 
 

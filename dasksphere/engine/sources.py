@@ -116,6 +116,7 @@ def assemble(
         if out is None:
             return values
         out[relative(part, region)] = values
+        del values  # or it stays while the next cell is made
     assert out is not None
     return out
 
