@@ -19,7 +19,6 @@ from dask.utils import ensure_dict
 
 from dasksphere.engine.grid import Grid, Index, Region
 from dasksphere.engine.lazy import Layer
-from dasksphere.engine.quick_zarr import quickened
 from dasksphere.engine.sources import Data, as_index, assemble
 from dasksphere.errors import InputError
 
@@ -42,7 +41,7 @@ class _Recipes:
 
 class _ChunkReader:
     def __init__(self, book: _Recipes, shared: Sequence[Any]) -> None:
-        self._book, self._shared = book, dict(zip(book.shared, map(quickened, shared), strict=True))
+        self._book, self._shared = book, dict(zip(book.shared, shared, strict=True))
 
     def __call__(self, region: Region) -> np.ndarray:
         return assemble(region, self._book.grid, self._book.dtype, self._chunk)

@@ -5,12 +5,12 @@ decoding does. NumPy's buffers get huge pages. This shortcut takes only intact c
 codecs, and leaves every other case, and so every error message, to zarr.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numcodecs
@@ -31,6 +31,7 @@ class Sharding(NamedTuple):
     chunks: tuple[int, ...]  # in a shard, along each axis
     index_bytes: int
     index_first: bool
+    index_dtype: str
 
     @classmethod
     def of(cls, array: zarr.Array) -> Self | None:
@@ -39,10 +40,13 @@ class Sharding(NamedTuple):
         settings = _codecs(array)[0]["configuration"]
         chunks = tuple(np.floor_divide(array.shards, array.chunks).tolist())
         size = 16 * prod(chunks) + 4 * (len(settings["index_codecs"]) - 1)
-        return cls(chunks, size, settings["index_location"] == "start")
+        big = settings["index_codecs"][0].get("configuration", {}).get("endian") == "big"
+        return cls(chunks, size, settings["index_location"] == "start", ">u8" if big else "<u8")
 
     def entries(self, index: Any) -> np.ndarray:
-        return np.frombuffer(index, "<u8", 2 * prod(self.chunks)).reshape(*self.chunks, 2)
+        return np.frombuffer(index, self.index_dtype, 2 * prod(self.chunks)).reshape(
+            *self.chunks, 2
+        )
 
 
 def _codecs(array: zarr.Array) -> Any:
@@ -51,7 +55,7 @@ def _codecs(array: zarr.Array) -> Any:
 
 @dataclass(frozen=True)
 class LocalChunks:
-    folder: Path
+    folder: str
     key: Callable[[tuple[int, ...]], str]
     shape: tuple[int, ...]  # of one chunk
     compressor: Any
@@ -59,7 +63,7 @@ class LocalChunks:
     sharding: Sharding | None
 
     @classmethod
-    def of(cls, array: zarr.Array, folder: Path) -> Self | None:
+    def of(cls, array: zarr.Array, folder: str) -> Self | None:
         """None unless the array is in C order and native bytes, with a usual compressor or none."""
         metadata: Any = array.metadata
         if metadata.zarr_format == 2:
@@ -82,7 +86,7 @@ class LocalChunks:
     def read_into(self, out: np.ndarray, selection: Sequence[Positions]) -> bool:
         """Fill `out` with an orthogonal selection. False if that is for zarr to do."""
         scratch: np.ndarray | None = None
-        indexes: dict[Path, np.ndarray] = {}
+        indexes: dict[str, np.ndarray] = {}
         try:
             for parts in product(*map(by_chunk, selection, self.shape)):
                 chunk, inside, place = zip(*parts, strict=True)
@@ -98,19 +102,18 @@ class LocalChunks:
             return False
         return True
 
-    def _encoded(self, chunk: tuple[int, ...], indexes: dict[Path, np.ndarray]) -> np.ndarray:
+    def _encoded(self, chunk: tuple[int, ...], indexes: dict[str, np.ndarray]) -> np.ndarray:
         if self.sharding is None:
-            return np.fromfile(self.folder / self.key(chunk), np.uint8)
+            return _read(f"{self.folder}/{self.key(chunk)}")
         shard, inner = zip(*map(divmod, chunk, self.sharding.chunks), strict=True)
-        file, size = self.folder / self.key(shard), self.sharding.index_bytes
+        file, size = f"{self.folder}/{self.key(shard)}", self.sharding.index_bytes
         if file not in indexes:
-            start = 0 if self.sharding.index_first else file.stat().st_size - size
-            index = np.fromfile(file, np.uint8, size, offset=start)
+            index = _read(file, 0 if self.sharding.index_first else -size, size)
             indexes[file] = self.sharding.entries(_verified(index) if size % 16 else index)
         start, length = indexes[file][inner].tolist()
         if start == ABSENT:
             raise ValueError("an absent chunk")
-        return np.fromfile(file, np.uint8, length, offset=start)
+        return _read(file, start, length)
 
     def _decode(self, encoded: np.ndarray, out: np.ndarray) -> None:
         encoded = _verified(encoded) if self.checksummed else encoded
@@ -124,8 +127,19 @@ class LocalChunks:
         tail = raw[-len(_CANARY) :]
         tail[:] = _CANARY[: len(tail)]
         self.compressor.decode(encoded, raw)
-        if np.array_equal(tail, _CANARY[: len(tail)]):
+        if tail.tobytes() == _CANARY[: len(tail)].tobytes():
             raise ValueError("a short chunk")
+
+
+def _read(path: str, start: int = 0, length: int | None = None) -> np.ndarray:
+    """A file's bytes; a negative `start` counts from its end. `numpy.fromfile` is slow to start."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        size = os.fstat(file.fileno()).st_size
+        left = size - (file.seek(start, os.SEEK_END if start < 0 else os.SEEK_SET) if start else 0)
+        data = np.empty(left if length is None else min(length, left), np.uint8)
+        if file.readinto(data.data) != (len(data) if length is None else length):
+            raise ValueError("a cut file")
+    return data
 
 
 def ends_in_blosc(array: zarr.Array) -> bool:

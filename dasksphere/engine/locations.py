@@ -42,7 +42,8 @@ class Location:
 
     @classmethod
     def of(cls, where: PathLike, storage_options: Mapping[str, Any] | None = None) -> Self:
-        text = os.fspath(where)
+        if not isinstance(where, str | os.PathLike) or not (text := os.fspath(where)):
+            raise InputError(f"Expected a path or a URL, not {where!r:.40}.")
         name = without_secrets(text)
         try:
             fs, path = fsspec.url_to_fs(text, **(storage_options or {}))
@@ -65,12 +66,29 @@ class Location:
         fs.invalidate_cache()
         return cls(fs, path.rstrip("/") or "/", name)
 
+    @classmethod
+    def of_store(cls, store: Store) -> Self | None:
+        """Where a zarr store lies, if that is on a local disk."""
+        if isinstance(store, LocalStore):
+            return cls.of(store.root)
+        # dask opens even a local path through fsspec.
+        wrapped = getattr(store.fs, "sync_fs", None) if isinstance(store, FsspecStore) else None
+        return cls.of(store.path) if isinstance(wrapped, LocalFileSystem) else None  # type: ignore[attr-defined]
+
     @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
     def beside(self, suffix: str) -> Self:
         return type(self)(self.fs, self.path + suffix, self.name + suffix)
+
+    def child(self, name: str) -> Self:
+        return self.beside(f"/{name}")
+
+    def entries(self) -> set[str]:
+        """The names in this folder; none if it does not exist."""
+        listed = self.fs.ls(self.path, detail=False) if self.fs.exists(self.path) else []
+        return {entry.rstrip("/").rpartition("/")[2] for entry in listed}
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this place or lies inside it."""

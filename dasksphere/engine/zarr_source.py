@@ -1,27 +1,35 @@
 """A zarr array as a source, read so that damage is an error rather than a fill value."""
 
+import os
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
-from pathlib import Path
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import zarr
 from dask.base import tokenize
+from dask.task_spec import Task
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.buffer import cpu, default_buffer_prototype
-from zarr.storage import WrapperStore
+from zarr.storage import StorePath, WrapperStore
 
 from dasksphere.engine.blocks import Positions
 from dasksphere.engine.grid import Grid, Region, extent, relative
 from dasksphere.engine.lazy import Layer
-from dasksphere.engine.local_chunks import ABSENT, LocalChunks, Sharding, by_chunk, is_cut_blosc
+from dasksphere.engine.local_chunks import (
+    ABSENT,
+    LocalChunks,
+    Sharding,
+    by_chunk,
+    ends_in_blosc,
+    is_cut_blosc,
+)
 from dasksphere.engine.locations import Location, reason
 from dasksphere.engine.sources import Data, as_index
 from dasksphere.errors import StoreError
@@ -85,7 +93,8 @@ class StrictStore(WrapperStore[Store]):
 def missing_chunk(key: object, name: str) -> StoreError:
     return StoreError(
         f"Chunk {key} of {name} is missing. If the store leaves out chunks that hold only its fill "
-        "value, open it with missing_chunks='fill'."
+        "value, open it with missing_chunks='fill'; for an xarray or dask array, set dask's "
+        "dasksphere.missing_chunks to 'fill'."
     )
 
 
@@ -100,6 +109,20 @@ class ZarrSource(Data):
     decode: Callable[[np.ndarray], np.ndarray] | None  # unpacks scaled or masked values
     axes: tuple[int, ...]  # the stored axis of each of ours
     picks: tuple[np.ndarray | None, ...] = field(repr=False)  # positions on each of ours, or all
+    identity: str | None = None  # names its contents, where its files are too many to list
+
+    @classmethod
+    def of(cls, array: zarr.Array, location: Location | None = None, sparse: bool = False) -> Self:
+        """All of `array`. `location` is that of its store, where that was opened by its path."""
+        store = array.store
+        if location is None and (location := Location.of_store(store)):
+            store = location.store(read_only=True)  # whose path is absolute, as workers need
+        name = location.name if location else f"the {type(store).__name__}"
+        path = StorePath(StrictStore(store, name, sparse, ends_in_blosc(array)), array.path)
+        metadata: Any = array.metadata
+        strict = zarr.Array(zarr.AsyncArray(metadata, path))
+        axes = tuple(range(array.ndim))
+        return cls(strict, name, location, sparse, None, axes, (None,) * array.ndim)
 
     def take(self, axis: int, positions: np.ndarray) -> Self:
         before = self.picks[axis]
@@ -136,13 +159,18 @@ class ZarrSource(Data):
     @cached_property
     def _token(self) -> str:
         """Changes when the store is rewritten, or a cluster would answer with its old values."""
+        state = self._stamps() or self.identity or uuid.uuid4().hex
+        view = self.array.shape, self.sparse, self.decode is None, self.axes, self.picks
+        return tokenize(state, view)
+
+    def _stamps(self) -> str | None:
         files = self.array.nchunks * prod(self.array.chunks) / prod(self._file_shape)
         if self.location is None or not self.location.is_local or files > _MOST_LISTED:
-            return uuid.uuid4().hex
+            return None
         folder = f"{self.location.path}/{self.array.path}"
-        listing = self.location.fs.find(folder, detail=True)
-        stamps = [(name, info["size"], info["mtime"]) for name, info in listing.items()]
-        return tokenize(repr(sorted(stamps)), self.sparse, self.axes, self.picks)
+        paths = sorted(f"{at}/{name}" for at, _, names in os.walk(folder) for name in names)
+        stats = zip(paths, map(os.stat, paths), strict=True)
+        return repr([(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats])
 
     def __dask_tokenize__(self) -> object:
         return self._token
@@ -152,7 +180,24 @@ class ZarrSource(Data):
         return self.array.shards or self.array.chunks
 
     def readers(self, layer: Layer, tasks: Sequence[Sequence[Region]]) -> list[Any]:
-        return [layer.argument(self)] * len(tasks)
+        return [self._argument(layer)] * len(tasks)
+
+    def _argument(self, layer: Layer) -> Task:
+        return Task(None, ZarrSource._unchanged, layer.argument(self))
+
+    def _unchanged(self) -> Self:
+        """An append may rechunk the store, and old metadata would then scramble its values."""
+        try:
+            now = zarr.open_array(
+                self.array.store_path, mode="r", zarr_format=self.array.metadata.zarr_format
+            )
+        except Exception:  # reading the chunks will say what is wrong
+            return self
+        if any(getattr(now, n) != getattr(self.array, n) for n in ("chunks", "shards")) or (
+            now.dtype.name != self.array.dtype.name
+        ):
+            raise StoreError(f"{self.name} was rewritten after it was opened. Open it again.")
+        return self
 
     @cached_property
     def _pieces(self) -> Grid:
@@ -177,7 +222,7 @@ class ZarrSource(Data):
     def _local(self) -> LocalChunks | None:
         if self.location is None or not self.location.is_local:
             return None
-        return LocalChunks.of(self.array, Path(self.location.path, self.array.path))
+        return LocalChunks.of(self.array, f"{self.location.path}/{self.array.path}")
 
     def _read_into(self, out: np.ndarray, selection: tuple[Positions, ...]) -> None:
         if self._local is not None and self._local.read_into(out, selection):
@@ -215,7 +260,7 @@ class ZarrSource(Data):
 
     def as_array(self) -> da.Array:
         layer = Layer("read-zarr", self)
-        me = layer.argument(self)
+        me = self._argument(layer)
         for index in np.ndindex(*self._pieces.counts):
             layer.task(index, ZarrSource.__call__, me, self._pieces.region(index))
         return layer.array(

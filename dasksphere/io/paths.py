@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from dasksphere.engine.locations import PathLike
 from dasksphere.errors import InputError
 
-PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 _SUFFIX = re.compile(r"(\.nii\.gz|\.gii\.gz|\.mrk\.json|\.[^.]+)$", re.IGNORECASE)
@@ -59,7 +59,7 @@ def local_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
     if isinstance(path, str) and "://" in path:
-        raise InputError("Files are read and written on a local or mounted disk, not at a URL.")
+        raise InputError("Files are read from a local or mounted disk; download them first.")
     return Path(path).expanduser()
 
 
@@ -76,7 +76,13 @@ def _expand(path: Path, suffixes: Collection[str]) -> list[Path]:
         files = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     files = [file for file in files if not file.is_dir()]
     if not files:
-        raise InputError(f"{path} gives no files to read; known kinds are {' '.join(suffixes)}.")
+        nested = path.is_dir() and any(entry.is_dir() for entry in path.iterdir())
+        remedy = (
+            f"for those in its folders, give a pattern such as '{path}/*/surf/?h.thickness'"
+            if nested
+            else f"known kinds are {' '.join(suffixes)}"
+        )
+        raise InputError(f"{path} gives no files to read; {remedy}.")
     return sorted(files, key=_natural_order)
 
 

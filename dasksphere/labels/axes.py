@@ -229,7 +229,8 @@ class Features:
         theirs = self.dims
         if not set(self.dims) <= set(dims):
             if self.named or len(dims) < len(self.dims):
-                raise InputError(f"{name} has dimensions {dims}, and needs {self.dims}.")
+                advice = " Ingest it with the same mask." * ("voxel" in (*dims, *self.dims))
+                raise InputError(f"{name} has dimensions {dims}, and needs {self.dims}.{advice}")
             theirs = dims[len(dims) - len(self.dims) :]
         orders = {
             dim: positions(

@@ -16,7 +16,7 @@ from dasksphere.engine.operator import Operator
 from dasksphere.engine.passes import Matrix
 from dasksphere.errors import InputError, require_choice
 from dasksphere.labels import inputs, stores, subsets
-from dasksphere.labels.axes import Features, Samples
+from dasksphere.labels.axes import Coordinates, Features, Samples, joined
 from dasksphere.labels.gram_cache import GramCache, known_part
 from dasksphere.labels.inputs import Parts
 
@@ -61,35 +61,48 @@ class Cohort:
 
     @property
     def weights(self) -> np.ndarray | None:
+        """(n,): the samples' weights as given, or None."""
         return self._parts.weights
 
     @property
     def samples(self) -> Samples:
+        """The sample dimension; its `coords` hold the IDs and covariates."""
         return self._parts.samples
 
     @property
     def features(self) -> Features:
+        """The feature dimensions, with their `coords`, `mask` and `weights`."""
         return self._parts.features
 
     @property
     def sample_dim(self) -> Hashable:
+        """The name of the dimension that holds the samples."""
         return self.samples.dim
 
     @property
     def dims(self) -> tuple[Hashable, ...]:
+        """The names of the dimensions, with the samples' first."""
         return self._parts.dims
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(n, ...), masked features included."""
         return self._parts.source.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values, once unpacked."""
         return self._parts.source.dtype
 
     @property
     def is_lazy(self) -> bool:
+        """Whether the values are in a store or a dask array, so that results are lazy too."""
         return self._parts.source.lazy
+
+    @property
+    def coords(self) -> Coordinates:
+        """The labels of the samples and the features by name, as in `cohort.coords["age"]`."""
+        return joined(self.samples.coords, self.features.coords)
 
     @cached_property
     def data(self) -> xr.DataArray:
@@ -155,7 +168,7 @@ class Cohort:
             + ", weighted" * (self.weights is not None),
             "features": f"{sizes}{used}{'' if features.weights is None else ', weighted'}",
             "values": f"{self.dtype}, {format_bytes(source.nbytes)}, {held}",
-            "coordinates": ", ".join(map(str, [*self.samples.coords, *features.coords])),
+            "coordinates": ", ".join(map(str, self.coords)),
             "store": features.origin.name if features.origin else "",
             "Gram matrix": "cached" if self._parts.gram else "",
         }
@@ -168,8 +181,7 @@ class Cohort:
 
     def _repr_html_(self) -> str:
         facts = (row for row in self.rows().items() if row[0] != "coordinates")
-        coords = {**self.samples.coords, **self.features.coords}
-        return views.card("Cohort", views.table(facts), views.labels(coords))
+        return views.card("Cohort", views.table(facts), views.labels(self.coords))
 
 
 def _parts_of(data: Any, sample_dim: Hashable | None) -> Parts:

@@ -1,6 +1,7 @@
 """Any array-like input as a source with its samples first, and the labels of its axes."""
 
 import re
+import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -9,13 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dasksphere.engine.dask_source import DaskSource, dense_values
+from dasksphere.engine.dask_source import dense_values
+from dasksphere.engine.graph_stores import source_of
 from dasksphere.engine.sources import ArraySource, Data
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features, Samples, coords_on, joined, variables_of
 from dasksphere.numerics.sums import Summary
 
 _SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
+_ANGLES = ({"dec", "inc"}, {"lat", "lon"})
 
 
 class Parts(NamedTuple):
@@ -70,8 +73,8 @@ def require_usable(
         )
 
 
-def source_of(values: np.ndarray | da.Array) -> Data:
-    return DaskSource(values) if isinstance(values, da.Array) else ArraySource(values)
+def _source(values: np.ndarray | da.Array) -> Data:
+    return source_of(values) if isinstance(values, da.Array) else ArraySource(values)
 
 
 def plain_parts(source: Data, sample_dim: Hashable | None) -> Parts:
@@ -83,11 +86,12 @@ def plain_parts(source: Data, sample_dim: Hashable | None) -> Parts:
     return Parts(source, Samples("sample", source.shape[0]), Features.plain(source.shape[1:]))
 
 
-def labelled_parts(source: Data, array: xr.DataArray) -> Parts:
-    """`array` has its samples first, and is used only for its labels."""
-    dim, dims = array.dims[0], array.dims[1:]
-    samples = Samples(dim, array.shape[0], coords_on(array.coords, (dim,)))
-    features = Features(dims, array.shape[1:], coords_on(array.coords, dims), attrs=array.attrs)
+def labelled_parts(source: Data, array: xr.DataArray, dim: Hashable) -> Parts:
+    """With the samples, along `dim`, put first. `array` is used only for its labels."""
+    dims = tuple(other for other in array.dims if other != dim)
+    source = source.transpose([array.dims.index(each) for each in (dim, *dims)])
+    samples = Samples(dim, source.shape[0], coords_on(array.coords, (dim,)))
+    features = Features(dims, source.shape[1:], coords_on(array.coords, dims), attrs=array.attrs)
     for coord in (*variables_of(samples.coords).values(), *variables_of(features.coords).values()):
         if coord.chunks is None:  # it may still be in a file, which results outlive
             coord.load()
@@ -105,16 +109,14 @@ def parts_of(data: Any, sample_dim: Hashable | None) -> Parts:
     if not isinstance(data, xr.DataArray):
         values = data if isinstance(data, da.Array) else _numbers(data)
         require_usable(values.shape, values.dtype, None)
-        return plain_parts(source_of(values), sample_dim)
+        return plain_parts(_source(values), sample_dim)
     require_usable(data.shape, data.dtype, data.dims)
     dim = find_sample_dim(data.dims, sample_dim)
     if data.chunks is None and not data.variable._in_memory:  # still in its file
         data = data.chunk(data.encoding.get("preferred_chunks") or "auto")
-    data = data if data.dims[0] == dim else data.transpose(dim, ...)
     values = data.data
-    return labelled_parts(
-        source_of(values if isinstance(values, da.Array) else _numbers(values)), data
-    )
+    source = _source(values if isinstance(values, da.Array) else _numbers(values))
+    return labelled_parts(source, data, dim)
 
 
 def _numbers(data: Any) -> np.ndarray:
@@ -125,7 +127,11 @@ def _numbers(data: Any) -> np.ndarray:
     except ValueError as error:
         raise InputError(f"The data do not form an array: {error}") from None
     if values.dtype == object:
-        raise InputError(f"A {type(data).__name__} is not a dense array; convert it to one.")
+        variables = ", ".join(getattr(data, "variables", ()))  # of a result
+        remedy = (
+            f"pass one of its arrays, such as {variables}" if variables else "convert it to one"
+        )
+        raise InputError(f"A {type(data).__name__} is not a dense array; {remedy}.")
     return values
 
 
@@ -136,6 +142,12 @@ def _from_frame(frame: pd.DataFrame, sample_dim: Hashable | None) -> xr.DataArra
     if text:
         raise InputError(
             f"Columns {text[:5]} hold text, not numbers. Drop them, or make them the index."
+        )
+    if frame.shape[1] == 2 and {str(name)[:3].lower() for name in frame.columns} in _ANGLES:
+        warnings.warn(
+            f"The columns {frame.columns.tolist()} look like angles, but count as coordinates. "
+            "from_dec_inc and from_lat_lon turn angles into unit vectors.",
+            stacklevel=2,
         )
     values = frame.to_numpy()
     if values.dtype == object:  # nullable or mixed columns

@@ -36,10 +36,15 @@ def latest_whole(target: Location) -> Location:
 
 
 @contextmanager
-def draft_of(target: Location) -> Iterator[Location]:
-    """A place to write, which replaces `target` if the block ends without an error."""
-    draft = target.beside(f".dasksphere-draft-{uuid.uuid4().hex[:8]}")
+def draft_of(target: Location, tag: str | None = None) -> Iterator[Location]:
+    """A place to write, which replaces `target` if the block ends without an error.
+
+    A writer that holds a lock names it by a `tag`, and so clears what a killed run left there.
+    """
+    draft = target.beside(f".dasksphere-draft-{tag or uuid.uuid4().hex[:8]}")
     try:
+        if tag:
+            _delete(draft)
         yield draft
         with target.errors("write"):
             if is_whole(target):

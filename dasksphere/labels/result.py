@@ -69,18 +69,23 @@ class Setting(_Field[Any]):
 class Result:
     """Subclasses declare each `Variable` and `Setting` once, and add methods that use them.
 
-    `features` are those of the data, for results that take in or give out vectors.
+    `features` are those of the data, for results that take in or give out vectors. Saved files
+    name the class, so one that is renamed keeps its old name: `class New(Result, saved_as="Old")`.
     """
 
     _declared: ClassVar[dict[str, _Field[Any]]] = {}
+    _saved_as: ClassVar[str]
     _fields: dict[str, Any]
     _features: Features | None
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
         own = {name: field for name, field in vars(cls).items() if isinstance(field, _Field)}
         inherited = (getattr(base, "_declared", {}) for base in reversed(cls.__bases__))
         cls._declared = {name: field for each in (*inherited, own) for name, field in each.items()}
-        KINDS[cls.__name__] = cls
+        # A class of the user's must not take the place of ours.
+        prefix = "" if cls.__module__.startswith("dasksphere.") else f"{cls.__module__}."
+        cls._saved_as = saved_as or prefix + cls.__name__
+        KINDS[cls._saved_as] = cls
 
     def __init__(self, features: Features | None = None, **fields: Any) -> None:
         if unknown := fields.keys() - self._declared.keys():
@@ -106,6 +111,7 @@ class Result:
 
     @property
     def features(self) -> Features:
+        """The data's feature dimensions, labels, mask and weights, which new data must match."""
         assert self._features is not None, "this result has no feature dimensions"
         return self._features
 
@@ -160,7 +166,7 @@ class Result:
         `overwrite` replaces only an earlier result, and only once the new one is whole.
         """
         saving.save(
-            type(self).__name__, self.to_dataset(), self._features, path, overwrite, storage_options
+            self._saved_as, self.to_dataset(), self._features, path, overwrite, storage_options
         )
 
     def __repr__(self) -> str:
@@ -271,13 +277,21 @@ def describe(array: xr.DataArray) -> str:
 def load(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Any:
     """The result that `save` wrote at `path`. Its checksums are verified as it is read.
 
-    Variables that would crowd the memory budget stay lazy.
+    `path` may be an fsspec URL, with `storage_options`. Variables that would crowd the memory
+    budget stay lazy.
     """
     kind, variables, settings, features = saving.load(path, storage_options)
     if kind not in KINDS:
         _import_statistics()
     if kind not in KINDS:
-        raise StoreError(f"The saved result is a {kind}, which this version of dasksphere lacks.")
+        raise StoreError(
+            f"The saved result is a {kind}, which is not known here. Upgrade dasksphere, or, if "
+            "the class is your own, import it first."
+        )
+    if unknown := {*variables, *settings} - KINDS[kind]._declared.keys():
+        raise StoreError(
+            f"The saved {kind} has {min(unknown)!r}, from a later version. Upgrade dasksphere."
+        )
     return KINDS[kind]._build(features, **variables, **settings)
 
 

@@ -1,37 +1,45 @@
-"""The saved form of a result: a zarr group with a version, and checksums on all that it holds."""
+"""The saved form of a result: a zarr group with a header, and checksums on all that it holds.
+
+The header alone says what the arrays mean, so reading them depends on no convention of xarray's.
+What is written here must open in every later version; see docs/formats.md.
+"""
 
 import hashlib
 import json
 import warnings
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
+import dasksphere
+from dasksphere.engine.lazy import Array
 from dasksphere.engine.locations import Location, PathLike
 from dasksphere.engine.resources import Resources
-from dasksphere.engine.zarr_source import StrictStore
+from dasksphere.engine.zarr_source import ZarrSource
 from dasksphere.errors import StoreError
-from dasksphere.labels import escaping, replacing
+from dasksphere.labels import replacing, writing
 from dasksphere.labels.axes import Features, coords_on
-from dasksphere.labels.stores import open_node, strict_source
-from dasksphere.labels.writing import uninterrupted, write_group
+from dasksphere.labels.literals import decoded, encoded
+from dasksphere.labels.stored_arrays import (
+    StoredArray,
+    plain_attrs,
+    restored,
+    stored,
+    stored_names,
+)
+from dasksphere.labels.stores import RESULT_HEADER, open_node
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 FORMAT_VERSION = 1
 _APART = "_coordinate"
-_HEADER = "dasksphere"
-_FEATURE_ARRAYS = {"mask": "feature_mask", "weights": "feature_weights"}
 _STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
-_CHUNK_BYTES = 2**24
 _LOADED_SHARE = 0.25  # of the memory budget; larger results stay lazy
 
 
@@ -69,9 +77,9 @@ def save(
 ) -> None:
     target = Location.of(path, storage_options)
     require_target(target, overwrite, features.origin if features else None)
-    dataset, header = _encode(kind, dataset, features)
+    arrays, attrs = _encode(kind, dataset, features)
     with replacing.draft_of(target) as draft:
-        uninterrupted(_seal, write_group(dataset, draft), header)
+        writing.uninterrupted(_consolidate, writing.write_group(draft, arrays, attrs))
         _require_free(target, overwrite)
 
 
@@ -94,17 +102,14 @@ def _require_outside_stores(target: Location) -> None:
 
 
 def _require_free(target: Location, overwrite: bool) -> None:
-    fs = target.fs
-    if fs.isfile(target.path):
+    if target.fs.isfile(target.path):
         raise StoreError(f"{target.name} is a file, and no part of a saved result. Save elsewhere.")
-    listed = fs.ls(target.path, detail=False) if fs.exists(target.path) else []
-    entries = {entry.rstrip("/").rpartition("/")[2] for entry in listed}
-    existing = replacing.latest_whole(target)
+    entries, existing = target.entries(), replacing.latest_whole(target)
     if not entries and existing is target:
         return
     try:
-        ours = {replacing.MARKER, *_open(existing)[1]["arrays"]}
-    except StoreError:
+        ours = {replacing.MARKER, *(entry["path"] for entry in _open(existing)[1]["arrays"])}
+    except (StoreError, KeyError, TypeError):  # another kind of store, or a later format
         ours = set()
     if not ours or (existing is target and entries - ours):
         raise StoreError(
@@ -117,96 +122,84 @@ def _require_free(target: Location, overwrite: bool) -> None:
 
 def _encode(
     kind: str, dataset: xr.Dataset, features: Features | None
-) -> tuple[xr.Dataset, dict[str, Any]]:
-    settings = dataset.attrs
-    header: dict[str, Any] = {"format": FORMAT_VERSION, "kind": kind, "settings": settings}
-    header["variables"] = list(dataset.data_vars)
-    ours = {}
-    if features is not None:
-        dataset = dataset.assign_coords(
-            set_apart(xr.Dataset(coords=features.coords), dataset.data_vars).coords
-        )
-        header["features"] = {
-            "dims": features.dims,
-            "shape": features.shape,
-            "named": features.named,
-            "attrs": features.attrs,
-        }
-        for field, name in _FEATURE_ARRAYS.items():
-            if getattr(features, field) is not None:
-                ours[name] = xr.Variable(features.dims, getattr(features, field))
-    stacked = {
-        d: i.names
-        for d, i in dataset.indexes.items()
-        if d in dataset.dims and isinstance(i, pd.MultiIndex)
+) -> tuple[dict[str, StoredArray], dict[str, Any]]:
+    """The group's arrays by path, and its attributes."""
+    header: dict[str, Any] = {
+        "format": FORMAT_VERSION,
+        "written_by": dasksphere.__version__,
+        "kind": kind,
+        "settings": {name: encoded(value) for name, value in dataset.attrs.items()},
+        "features": features and _encode_features(features),
+        "arrays": [],
     }
-    dataset = dataset.reset_index(list(stacked))
-    reserved = (*header["variables"], *_FEATURE_ARRAYS.values(), replacing.MARKER)
-    stored = escaping.stored_names(dataset.coords, reserved)
-    arrays = {stored.get(name, name): each for name, each in dataset.variables.items()} | ours
-    header |= {"stacked": stacked, "arrays": list(arrays)}
-    header["renamed"] = {new: name for name, new in stored.items() if new != name}
-    header["attrs"] = {name: escaping.decoding_attrs(each.attrs) for name, each in arrays.items()}
-    variables = {name: _storable(variable) for name, variable in arrays.items()}
-    dataset = xr.Dataset(variables, attrs=_plain(settings)).set_coords(list(stored.values()))
-    return dataset, _plain(header)
+    if features is not None:
+        labels = set_apart(xr.Dataset(coords=features.coords), dataset.data_vars)
+        dataset = dataset.assign_coords(labels.coords)
+    stacked = {
+        dim: list(index.names)
+        for dim, index in dataset.indexes.items()
+        if dim in dataset.dims and isinstance(index, pd.MultiIndex)
+    }
+    header["stacked"] = encoded(stacked)
+    arrays = {}
+    for path, role, name, variable in _members(dataset.reset_index(list(stacked)), features):
+        array = arrays[path] = stored(variable)
+        header["arrays"].append(
+            {"path": path, "role": role, "form": array.form}
+            | {"name": encoded(name), "dims": encoded(list(variable.dims))}
+            | {"attrs": encoded(variable.attrs)}
+            | _layout(variable.shape, writing.chunks_of(array.values), array.values.dtype)
+        )
+    coordinates = " ".join(e["path"] for e in header["arrays"] if e["role"] == "coordinate")
+    for_xarray = plain_attrs(dataset.attrs) | {"coordinates": coordinates}
+    return arrays, for_xarray | {RESULT_HEADER: header | {"checksum": _checksum(header)}}
 
 
-def _storable(variable: xr.Variable) -> xr.Variable:
-    """A copy in even chunks, one to a task, and free of the encoding of wherever it came from."""
-    if isinstance(variable.dtype, np.dtype) and variable.dtype.kind not in "OUT":
-        values = variable.data
-    else:
-        values = np.asarray(variable.values, object)
-        if pd.api.types.infer_dtype(values.ravel(), skipna=False) != "string":
-            values = np.asarray(pd.Series(values.ravel()).infer_objects()).reshape(values.shape)
-        if values.dtype == object:
-            values = np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
-    if hasattr(values, "dask"):
-        chunks = values.chunksize
-        values = values.rechunk(chunks)
-    else:
-        chunks = da.core.normalize_chunks("auto", values.shape, _CHUNK_BYTES, np.dtype(float))
-        chunks = tuple(max(sizes[0], 1) for sizes in chunks)
-    encoding = {"chunks": chunks, "compressors": (*_compression(values.dtype), Crc32cCodec())}
-    withheld = escaping.decoding_attrs(variable.attrs)
-    attrs = {key: value for key, value in variable.attrs.items() if key not in withheld}
-    return xr.Variable(variable.dims, values, _plain(attrs), encoding)
+def _encode_features(features: Features) -> dict[str, Any]:
+    return {
+        "dims": encoded(list(features.dims)),
+        "shape": encoded(list(features.shape)),
+        "coords": encoded(list(features.coords)),
+        "named": features.named,
+        "attrs": encoded(features.attrs),
+    }
 
 
-def _compression(dtype: np.dtype) -> tuple[ZstdCodec, ...]:
-    """Computed floats barely compress, and trying would take longer than writing them."""
-    return () if dtype.kind in "fc" else (ZstdCodec(),)
+def _members(
+    dataset: xr.Dataset, features: Features | None
+) -> Iterator[tuple[str, str, Hashable, xr.Variable]]:
+    """The path, role, name and values of each array."""
+    for name in dataset.data_vars:
+        yield str(name), "variable", name, dataset.variables[name]
+    for name in ("mask", "weights"):
+        if features and (values := getattr(features, name)) is not None:
+            yield f"feature_{name}", "features", name, xr.Variable(features.dims, values)
+    taken = [*map(str, dataset.data_vars), "feature_mask", "feature_weights"]
+    for name, path in stored_names(dataset.coords, taken).items():
+        yield path, "coordinate", name, dataset.variables[name]
 
 
-def _plain(value: Any) -> Any:
-    """As JSON will give it back."""
-    return json.loads(
-        json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
-    )
+def _layout(shape: Iterable[int], chunks: Iterable[int], dtype: np.dtype) -> dict[str, Any]:
+    name = "string" if dtype.kind in "OT" else dtype.name
+    return {"shape": encoded(list(shape)), "chunks": encoded(list(chunks)), "dtype": name}
 
 
-def _seal(group: zarr.Group, header: dict[str, Any]) -> None:
-    group.attrs[_HEADER] = header | {"checksum": _checksum(group, header)}
+def _checksum(header: Mapping[str, Any]) -> str:
+    """Each chunk carries its own."""
+    return hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()
+
+
+def _consolidate(group: zarr.Group) -> None:
     with warnings.catch_warnings():
         # Not yet in zarr's specification, but xarray warns of every store that lacks it.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(group.store)
 
 
-def _checksum(group: zarr.Group, header: Mapping[str, Any]) -> str:
-    """Of the header and the arrays' shapes, types and attributes. Each chunk carries its own."""
-    arrays = {
-        name: [a.shape, a.chunks, a.metadata.dimension_names, a.attrs.asdict()]  # type: ignore[union-attr]
-        for name, a in group.arrays()
-    }
-    return hashlib.sha256(json.dumps([header, arrays], sort_keys=True).encode()).hexdigest()
-
-
 def _open(location: Location) -> tuple[zarr.Group, dict[str, Any]]:
     group = open_node(location.store(read_only=True), "", location.name)
-    header: Any = group.attrs.get(_HEADER)
-    if not (isinstance(group, zarr.Group) and isinstance(header, dict) and "arrays" in header):
+    header: Any = group.attrs.get(RESULT_HEADER)
+    if not (isinstance(group, zarr.Group) and isinstance(header, dict)):
         raise StoreError(f"{location.name} is not a saved result. To analyse a store, use open.")
     return group, dict(header)
 
@@ -214,48 +207,65 @@ def _open(location: Location) -> tuple[zarr.Group, dict[str, Any]]:
 def load(path: PathLike, storage_options: Mapping[str, Any] | None) -> Contents:
     location = replacing.latest_whole(Location.of(path, storage_options))
     group, header = _open(location)
-    if header.get("format") != FORMAT_VERSION:
+    if header.get("format") not in range(1, FORMAT_VERSION + 1):
         raise StoreError(
             f"{location.name} has format {header.get('format')}, and this version of dasksphere "
-            f"reads format {FORMAT_VERSION}. Upgrade dasksphere."
+            f"reads up to format {FORMAT_VERSION}. Upgrade dasksphere."
         )
     try:
-        if header.pop("checksum", None) != _checksum(group, header):
-            raise ValueError("its metadata do not match their checksum")
-        store = StrictStore(group.store, location.name)
-        dataset = xr.open_zarr(store, consolidated=False, chunks=None, mask_and_scale=False)
-        if dataset.nbytes > _LOADED_SHARE * Resources.local().memory:
-            large = [name for name in header["variables"] if dataset[name].nbytes > _CHUNK_BYTES]
-            for name in large:
-                source = strict_source(
-                    dict(group.arrays())[name], location.name, location, sparse=False
-                )
-                dataset[name] = dataset[name].copy(data=source.as_array())
-        for variable in dataset.variables.values():
-            if variable.chunks is None:
-                variable.load()
-    except (ValueError, KeyError, RuntimeError) as error:
+        if header.pop("checksum", None) != _checksum(header):
+            raise ValueError("its header does not match its checksum")
+        arrays = [_member(group, entry) for entry in header["arrays"]]
+        crowded = sum(array.nbytes for array in arrays) > _LOADED_SHARE * Resources.local().memory
+        values = [
+            _read(array, location, lazily=crowded and entry["role"] == "variable")
+            for array, entry in zip(arrays, header["arrays"], strict=True)
+        ]
+    except (ValueError, RuntimeError) as error:
         raise StoreError(f"The result at {location.name} is damaged: {error}") from error
-    return _decode(dataset, header)
+    return _decode(header, values)
 
 
-def _decode(dataset: xr.Dataset, header: Mapping[str, Any]) -> Contents:
-    for name, variable in dataset.variables.items():
-        variable.encoding = {}
-        variable.attrs.pop("_FillValue", None)
-        variable.attrs |= header["attrs"][name]
-    arrays = {
-        field: dataset[name].values for field, name in _FEATURE_ARRAYS.items() if name in dataset
-    }
-    coords = {header["renamed"].get(name, name): c for name, c in dataset.coords.variables.items()}
-    dataset = xr.Dataset({name: dataset.variables[name] for name in header["variables"]}, coords)
-    dataset = dataset.set_index(header["stacked"])
-    names, features = header["variables"], None
-    if (saved := header.get("features")) is not None:
-        dims = tuple(saved["dims"])
-        labels = coords_on(_put_back(dataset.coords.to_dataset(), names).coords, dims)
+def _member(group: zarr.Group, entry: Mapping[str, Any]) -> zarr.Array:
+    array = group.get(entry["path"])
+    if not isinstance(array, zarr.Array):
+        raise ValueError(f"its array {entry['path']!r} is missing")
+    if not _layout(array.shape, array.chunks, array.dtype).items() <= entry.items():
+        raise ValueError(f"its array {entry['path']!r} does not match the header")
+    return array
+
+
+def _read(array: zarr.Array, location: Location, lazily: bool) -> Array:
+    source = ZarrSource.of(array, location)
+    if array.dtype.kind not in "biufc" or not (array.ndim and array.size):
+        return np.asarray(source.array[...])
+    if lazily and array.nbytes > writing.CHUNK_BYTES:
+        return source.as_array()
+    return source(tuple(slice(0, size) for size in array.shape))
+
+
+def _decode(header: Mapping[str, Any], values: Iterable[Array]) -> Contents:
+    roles: dict[str, dict[Any, xr.Variable]] = {"variable": {}, "coordinate": {}, "features": {}}
+    for entry, array in zip(header["arrays"], values, strict=True):
+        dims, attrs = decoded(entry["dims"]), decoded(entry["attrs"])
+        variable = xr.Variable(dims, restored(array, entry["form"]), attrs)
+        roles[entry["role"]][decoded(entry["name"])] = variable
+    names = list(roles["variable"])
+    dataset = xr.Dataset(roles["variable"], roles["coordinate"])
+    dataset = dataset.set_index(decoded(header["stacked"]))
+    features = None
+    if header["features"]:
+        saved = {key: decoded(value) for key, value in header["features"].items()}
+        dims, labels = tuple(saved["dims"]), _put_back(dataset.coords.to_dataset(), names)
+        labels = labels.drop_vars(set(labels.coords) - set(saved["coords"]))
         features = Features(
-            dims, tuple(saved["shape"]), labels, saved["named"], attrs=saved["attrs"], **arrays
+            dims,
+            tuple(saved["shape"]),
+            coords_on(labels.coords, dims),
+            saved["named"],
+            attrs=saved["attrs"],
+            **{name: variable.values for name, variable in roles["features"].items()},
         )
     variables = {name: _put_back(dataset[name], names) for name in names}
-    return Contents(header["kind"], variables, header["settings"], features)
+    settings = {name: decoded(value) for name, value in header["settings"].items()}
+    return Contents(header["kind"], variables, settings, features)

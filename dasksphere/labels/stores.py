@@ -11,11 +11,9 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
-from dasksphere.engine.local_chunks import ends_in_blosc
 from dasksphere.engine.locations import Location, PathLike, reason
 from dasksphere.engine.zarr_source import StrictStore, ZarrSource
 from dasksphere.errors import InputError, StoreError
-from dasksphere.labels.escaping import PACKING
 from dasksphere.labels.inputs import (
     Parts,
     find_sample_dim,
@@ -24,8 +22,11 @@ from dasksphere.labels.inputs import (
     require_usable,
 )
 from dasksphere.labels.replacing import latest_whole
+from dasksphere.labels.stored_arrays import PACKING
 
 StoreLike = PathLike | Store | zarr.Array | zarr.Group
+RESULT_HEADER = "dasksphere"  # the attribute that marks a saved result
+INGEST_HEADER = "dasksphere_ingest"
 
 
 def is_store(data: object) -> bool:
@@ -47,14 +48,15 @@ def open_node(store: Store, path: str, name: str) -> zarr.Array | zarr.Group:
             return zarr.open_array(store, path=path, mode="r")
     except (FileNotFoundError, zarr.errors.NodeNotFoundError):
         raise StoreError(
-            f"No zarr store was found at {name}. Check the path; other files go through ingest."
+            f"No zarr store was found at {name}. Check the path. Other files go through "
+            "read_table, read_landmarks or ingest."
         ) from None
     except Exception as error:  # each file system has errors of its own
         raise StoreError(f"{name} cannot be opened ({reason(error)}).") from None
 
 
 def open_parts(
-    where: StoreLike,
+    where: StoreLike | Location,
     variable: str | None = None,
     sample_dim: Hashable | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -62,6 +64,8 @@ def open_parts(
 ) -> Parts:
     store, path, location, name = _resolve(where, storage_options)
     node = open_node(store, path, name)
+    if variable is None and RESULT_HEADER in node.attrs:
+        raise StoreError(f"{name} is a saved result. Use load, or name one of its variables.")
     if isinstance(node, zarr.Group):
         array, labels = _pick(node, variable, name)
     elif variable is None:
@@ -77,39 +81,26 @@ def open_parts(
         labels = xr.DataArray(np.broadcast_to(np.int8(0), array.shape), dims=dims, attrs=attrs)
     packing = _packing(labels.attrs, array)
     labels.attrs = {key: value for key, value in labels.attrs.items() if key not in PACKING}
-    source = strict_source(array, name, location, sparse)
+    source = ZarrSource.of(array, location, sparse)
     source = replace(source, decode=partial(_unpack, packing) if packing else None)
     if dims is None:
         parts = plain_parts(source, sample_dim)
     else:
-        labels = labels.transpose(find_sample_dim(dims, sample_dim), ...)
-        parts = labelled_parts(source.transpose([dims.index(dim) for dim in labels.dims]), labels)
+        parts = labelled_parts(source, labels, find_sample_dim(dims, sample_dim))
     return parts._replace(features=replace(parts.features, origin=location))
 
 
-def strict_source(
-    array: zarr.Array, name: str, location: Location | None, sparse: bool
-) -> ZarrSource:
-    path = zarr.storage.StorePath(
-        StrictStore(array.store, name, sparse, ends_in_blosc(array)), array.path
-    )
-    metadata: Any = array.metadata
-    strict = zarr.Array(zarr.AsyncArray(metadata, path))
-    return ZarrSource(
-        strict, name, location, sparse, None, tuple(range(array.ndim)), (None,) * array.ndim
-    )
-
-
 def _resolve(
-    where: StoreLike, storage_options: Mapping[str, Any] | None
+    where: StoreLike | Location, storage_options: Mapping[str, Any] | None
 ) -> tuple[Store, str, Location | None, str]:
     if isinstance(where, str | os.PathLike):
-        location = latest_whole(Location.of(where, storage_options))
+        where = Location.of(where, storage_options)
+    if isinstance(where, Location):
+        location = latest_whole(where)
         return location.store(read_only=True), "", location, location.name
     store, path = (where, "") if isinstance(where, Store) else (where.store, where.path)
-    if isinstance(store, zarr.storage.LocalStore):
-        location = Location.of(store.root)
-        return location.store(read_only=True), path, location, location.name
+    if local := Location.of_store(store):
+        return local.store(read_only=True), path, local, local.name
     return store, path, None, f"the {type(store).__name__}"
 
 
@@ -132,7 +123,7 @@ def _pick(
         group = inner
     arrays = dict(group.arrays())
     unnamed = [key for key, array in arrays.items() if array.ndim and not _dimension_names(array)]
-    dataset = None if unnamed else _labels(group, arrays)
+    dataset = None if unnamed else _labels(group, arrays, name)
     data = sorted(map(str, arrays if dataset is None else dataset.data_vars))
     candidates = [key for key in data if arrays[key].ndim > 1] or data
     if variable is None and len(candidates) == 1:
@@ -154,25 +145,34 @@ def _with_unpacked_coords(labels: xr.DataArray) -> xr.DataArray:
     return labels.assign_coords(xr.decode_cf(xr.Dataset(packed), decode_timedelta=False).variables)
 
 
-def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
+def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array], name: str) -> xr.Dataset:
     """The group with its labels decoded, and its large arrays still packed and unread."""
+    # Others leave out a chunk of labels that are all 0, so only in our stores is that damage.
+    is_ours = INGEST_HEADER in group.attrs or RESULT_HEADER in group.attrs
+    store = StrictStore(group.store, name) if is_ours else group.store
     try:
         dataset = xr.open_zarr(
-            group.store, group=group.path or None, consolidated=False, chunks=None, decode_cf=False
+            store, group=group.path or None, consolidated=False, chunks=None, decode_cf=False
         )
+    except StoreError:
+        raise
     except ValueError as error:
         raise StoreError(f"The store's arrays do not fit together: {error}") from error
     packed = {}
     for key, variable in dataset.variables.items():
         packing = _packing(variable.attrs, arrays[str(key)])
-        variable.attrs = {
-            name: value for name, value in variable.attrs.items() if name not in PACKING
-        }
+        variable.attrs = {k: value for k, value in variable.attrs.items() if k not in PACKING}
         if variable.ndim > 1 and variable.dtype.kind in "iuf":
             packed[key] = packing
         else:
             variable.attrs |= packing
-    dataset = xr.decode_cf(dataset, decode_timedelta=False)
+    try:
+        dataset = xr.decode_cf(dataset, decode_timedelta=False)
+    except ValueError as error:
+        raise StoreError(
+            f"The labels of {name} cannot be decoded. Open it with xarray, and pass the array "
+            f"instead. {error}"
+        ) from error
     for key, packing in packed.items():
         dataset.variables[key].attrs |= packing
     return dataset

@@ -1,19 +1,23 @@
-"""Writing a dataset into a draft, so that nothing is left there once the draft is discarded."""
+"""Writing a zarr group into a draft, so that nothing is left there once the draft is discarded."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.lazy import Array, evaluate
 from dasksphere.engine.locations import Location
 from dasksphere.errors import StoreError
 from dasksphere.labels import replacing
+from dasksphere.labels.stored_arrays import StoredArray
+
+CHUNK_BYTES = 2**24
+_REQUESTS_AT_ONCE = 8  # to a bucket; on a disk, threads would only wait for each other
 
 
 def uninterrupted(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -22,23 +26,59 @@ def uninterrupted(function: Callable[..., Any], *args: Any, **options: Any) -> A
         return pool.submit(function, *args, **options).result()
 
 
-def write_group(dataset: xr.Dataset, draft: Location) -> zarr.Group:
-    """Write every variable, computing the lazy ones together."""
+def write_group(
+    draft: Location, arrays: Mapping[str, StoredArray], attrs: Mapping[str, Any]
+) -> zarr.Group:
+    """Write every chunk of every array with a checksum, computing the lazy ones together."""
     store = draft.store(read_only=False)
-    uninterrupted(
-        dataset.to_zarr, store,
-        mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True, compute=False,
-    )  # fmt: skip
-    group = zarr.open_group(store, mode="r+", use_consolidated=False)
-    lazy = {str(name): v.data for name, v in dataset.variables.items() if v.chunks is not None}
-    evaluate(*(_write_chunks(values, group[name], draft) for name, values in lazy.items()))
+    group = uninterrupted(zarr.create_group, store, zarr_format=3, attributes=dict(attrs))
+    with ThreadPoolExecutor(1 if draft.is_local else _REQUESTS_AT_ONCE) as pool:
+        writes = list(pool.map(_start, [group] * len(arrays), arrays, arrays.values()))
+    evaluate(*(_write_chunks(*write, draft) for write in writes if write))
     return group
 
 
-def _write_chunks(values: da.Array, array: Any, draft: Location) -> da.Array:
+def chunks_of(values: Array) -> tuple[int, ...]:
+    """Even chunks: for a lazy array, one to a task."""
+    if isinstance(values, da.Array):
+        return tuple(max(int(side), 1) for side in values.chunksize)
+    chunks, room = [], CHUNK_BYTES // values.dtype.itemsize
+    for length in reversed(values.shape):
+        chunks.append(even_step(max(length, 1), room))
+        room = max(room // max(length, 1), 1)
+    return tuple(reversed(chunks))
+
+
+def even_step(length: int, most: int) -> int:
+    """The step of at most `most` that leaves the least padding in the last chunk."""
+    return -(-length // -(-length // most))
+
+
+def _start(group: zarr.Group, name: str, stored: StoredArray) -> tuple[da.Array, zarr.Array] | None:
+    """Create an array, and fill it now if its values are at hand."""
+    values, kind = stored.values, stored.values.dtype.kind
+    # Computed floats barely compress, and trying would take longer than writing them.
+    compressors = [Crc32cCodec()] if kind in "fc" else [ZstdCodec(), Crc32cCodec()]
+    array = group.create_array(
+        name,
+        shape=values.shape,
+        dtype=str if kind == "O" else values.dtype,
+        chunks=chunks_of(values),
+        compressors=compressors,
+        dimension_names=stored.dims,
+        attributes=stored.attrs,
+        config={"write_empty_chunks": True},
+    )
+    if isinstance(values, da.Array):
+        return values.rechunk(array.chunks), array
+    array[...] = values
+    return None
+
+
+def _write_chunks(values: da.Array, array: zarr.Array, draft: Location) -> da.Array:
     """An array of nothing, whose tasks each write one whole chunk of `array`."""
     return values.map_blocks(
-        _ChunkWriter(array.with_config({"write_empty_chunks": True}), draft),
+        _ChunkWriter(array, draft),
         chunks=tuple((1,) * count for count in values.numblocks),
         meta=np.empty((0,) * values.ndim, bool),
         name=f"write-{uuid.uuid4().hex}",

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 
 import fsspec
+import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client
@@ -14,6 +15,7 @@ from werkzeug import Request, Response
 
 import dasksphere as dsp
 from cluster.local import launch
+from dasksphere.io.ingestion import store as ingested
 from tests.cluster.support import serving, write_cohort
 from tests.support import assert_matches, cohort_like, dense_truth
 
@@ -241,3 +243,54 @@ def test_workers_use_the_bucket_and_log_no_secret(bucket, server, capfd, caplog)
     printed = capfd.readouterr()
     assert "Compute Failed" in printed.err
     assert_no_secret(logs, printed, caplog.text)
+
+
+@pytest.fixture
+def subjects(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ingested, "ROWS_PER_CHUNK", 3)
+    monkeypatch.setattr(ingested, "CHUNK_BYTES", 1000)
+    for number, row in enumerate(VALUES[:12]):
+        np.save(f"s{number}.npy", row)
+    return [tmp_path / f"s{number}.npy" for number in range(12)]
+
+
+def ingest(bucket, files, **options):
+    return dsp.ingest(files, f"{bucket.url}/in.zarr", storage_options=bucket.options, **options)
+
+
+def test_ingest_and_export_write_to_a_bucket(bucket, subjects, tmp_path):
+    ingest(bucket, subjects[:10])
+    bucket.fs.pipe(f"{bucket.url}/in.zarr/README", b"mine")
+    with pytest.raises(dsp.StoreError, match="append=True"):
+        ingest(bucket, subjects[10:])
+    with pytest.warns(UserWarning, match="README"):
+        cohort = ingest(bucket, subjects[10:], append=True)
+    np.testing.assert_array_equal(cohort.data, VALUES[:12])
+    assert bucket.fs.cat(f"{bucket.url}/in.zarr/README") == b"mine"
+    assert set(tmp_path.iterdir()) == set(subjects)
+
+    url = dsp.export(cohort, f"{bucket.url}/x.csv", storage_options=bucket.options)
+    assert bucket.fs.cat(url) == dsp.export(cohort, "x.csv").read_bytes()
+    with pytest.raises(dsp.StoreError, match="overwrite=True"):
+        dsp.export(cohort, url, storage_options=bucket.options)
+    assert bucket.names() == {"x.zarr", "in.zarr", "x.csv"}
+    bucket.assert_holds_no_secret()
+
+
+@pytest.mark.parametrize("stage", ["draft-", "/in.zarr/data/c"])
+def test_a_failed_append_in_a_bucket_loses_nothing(server, bucket, subjects, stage):
+    ingest(bucket, subjects[:2])
+    server.fault = lambda request: (
+        request.method == "PUT"
+        and stage in request.path
+        and "/data/c" in request.path
+        and refusal(403, "AccessDenied")
+    )
+    with pytest.raises(dsp.StoreError, match="Cannot write"):
+        ingest(bucket, subjects[2:4], append=True)
+    server.fault = None
+    before = dsp.open(f"{bucket.url}/in.zarr", storage_options=bucket.options)
+    np.testing.assert_array_equal(before.data, VALUES[:2])
+    np.testing.assert_array_equal(ingest(bucket, subjects[2:4], append=True).data, VALUES[:4])
+    assert bucket.names() == {"x.zarr", "in.zarr"}

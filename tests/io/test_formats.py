@@ -232,3 +232,28 @@ def test_damaged_files_of_every_kind_are_reported(write):
     with pytest.raises(dsp.FileError) as caught:
         ingest(["s0.nii.gz", *paths])
     assert [problem.path for problem in caught.value.problems] == list(map(str, paths))
+
+
+def test_the_fifth_axis_of_a_nifti_file_is_a_vector_and_not_samples():
+    field = np.moveaxis(VOLUMES, 0, -1)
+    nib.save(nib.Nifti1Image(field[:, :, :, None], AFFINE), "warp.nii")
+    x = ingest("warp.nii")
+    assert x.dims == ("subject", "i", "j", "k", "vector")
+    np.testing.assert_array_equal(x[0], field)
+
+
+def test_a_gifti_index_of_vertices_is_not_a_map():
+    order = np.arange(MAPS.shape[1], dtype="i4")
+    save_gifti("a.gii", (order, "node index"), (MAPS[0],))
+    np.testing.assert_array_equal(ingest("a.gii"), MAPS[:1])
+    save_gifti("b.gii", (order[::-1], "node index"), (MAPS[0],))
+    with pytest.raises(dsp.FileError, match="not in order"):
+        ingest("b.gii", "b.zarr")
+
+
+def test_p_values_are_one_outside_the_mask():
+    save_volumes()
+    inside = VOLUMES[0] > 0
+    p = xr.full_like(ingest("*.nii.gz", mask=inside)[0], 0.25).rename("feature_pvalue")
+    image = nib.load(dsp.export(p, "p.nii"))
+    np.testing.assert_array_equal(image.dataobj, np.where(inside, 0.25, 1))

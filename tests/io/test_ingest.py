@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 
 import dask
@@ -200,7 +201,10 @@ def test_a_damaged_store_is_not_given_fresh_checksums(files, store, damage):
 
 
 def test_nothing_in_the_way_is_overwritten(files, store, write):
-    with Workspace(store).entered(), pytest.raises(dsp.StoreError, match="Another ingest"):
+    with (
+        Workspace(Location.of(store)).entered(),
+        pytest.raises(dsp.StoreError, match="Another ingest"),
+    ):
         dsp.ingest(files, store)
     notes = [write("out.zarr/notes", "mine"), write("new.zarr.ingesting/notes", "mine")]
     with pytest.raises(dsp.StoreError, match="append=True"):
@@ -210,6 +214,36 @@ def test_nothing_in_the_way_is_overwritten(files, store, write):
     with pytest.raises(dsp.StoreError, match="in the way"):
         dsp.ingest(files, store.with_name("new.zarr"))
     assert [path.read_text() for path in notes] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize("n_before", [0, 2])
+def test_what_another_machine_wrote_meanwhile_is_not_replaced(
+    files, tmp_path, monkeypatch, n_before
+):
+    url, write = f"memory://{tmp_path}/out.zarr", stores.Draft.write
+    monkeypatch.chdir(tmp_path)
+    if n_before:
+        dsp.ingest(files[:n_before], url)
+
+    def overtaken(draft, region):
+        monkeypatch.setattr(stores.Draft, "write", write)
+        with_gaps = write(draft, region)
+        with chdir(files[0].parent):
+            dsp.ingest(files[n_before:4], url, append=True)
+        return with_gaps
+
+    monkeypatch.setattr(stores.Draft, "write", overtaken)
+    with pytest.raises(dsp.StoreError, match="Something else wrote"):
+        dsp.ingest(files[4:], url, append=True)
+    np.testing.assert_array_equal(dsp.ingest(files[4:], url, append=True).data, VALUES)
+
+
+def test_a_lost_chunk_of_covariates_is_not_read_as_zeros(files, store):
+    frame = pd.DataFrame({"id": [path.stem for path in files], "age": 30, "(Age)": 1, "Data": 2})
+    assert {"age", "Age_", "Data_"} <= set(dsp.ingest(files, store, covariates=frame).coords)
+    (store / "age/c/0").unlink()
+    with pytest.raises(dsp.StoreError, match="missing"):
+        dsp.open(store)
 
 
 def test_covariates_join_by_id_in_any_order(files, store, write):

@@ -250,3 +250,12 @@ def test_every_digit_survives(tmp_path_factory, rows, marks):
     frame = pd.DataFrame(rows, columns=["a", "b", "c"])
     frame.to_csv(path, sep=marks[0], decimal=marks[1], index=False, float_format="%.17e")
     np.testing.assert_array_equal(dsp.read_table(path), rows)
+
+
+def test_a_named_number_among_numbered_columns_is_pointed_out(write, tmp_path):
+    table = write("nir.csv", "sample,octane,900,902,904,906\na,88,1,2,3,4\nb,85,2,3,4,6\n")
+    with pytest.warns(UserWarning, match="'octane' will be analysed"):
+        assert dsp.read_table(table).shape == (2, 5)
+    assert dsp.read_table(table, covariates="octane")["octane"].values.tolist() == [88, 85]
+    cohort = dsp.ingest(table, tmp_path / "x.zarr", table_options={"covariates": "octane"})
+    assert set(cohort.coords) == {"sample", "octane", "feature"}

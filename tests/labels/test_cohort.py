@@ -120,3 +120,8 @@ def test_a_file_backed_array_is_not_loaded(tmp_path):
     X.drop_vars("subject").to_dataset(name="v").to_zarr(tmp_path / "x.zarr", consolidated=False)
     unread = xr.open_zarr(tmp_path / "x.zarr", chunks=None, consolidated=False).v
     assert isinstance(dsp.decompose(unread, 2).eigenvalues.data, da.Array)
+
+
+def test_a_frame_of_angles_is_pointed_out():
+    with pytest.warns(UserWarning, match="from_dec_inc"):
+        dsp.Cohort(pd.DataFrame({"Dec": [350.0, 4], "Inc": [60.0, 62]}))

@@ -1,9 +1,14 @@
+import datetime as dt
 import json
 import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from uuid import UUID
 
 import dask
 import dask.array as da
@@ -14,7 +19,8 @@ import xarray as xr
 import zarr
 
 import dasksphere as dsp
-from dasksphere.labels import replacing, saving
+from dasksphere.labels import replacing, writing
+from dasksphere.labels.result import KINDS, Result, Setting, Variable
 from tests.support import cohort_like, memory
 
 
@@ -117,16 +123,102 @@ def test_the_datas_attributes_do_not_change_saved_values(tmp_path, attrs):
     assert loaded.scores.visit.attrs == attrs
 
 
+DAYS = pd.date_range("2020-03-28", periods=4)
+LABELS = {
+    "mixed": [1, "1", 2.5, (3, "a")],
+    "text with gaps": ["a", None, "[b", np.nan],
+    "text": ["[1]", "", "é\n", "nan"],
+    "odd": [b"\xff", Decimal("1.10"), UUID(int=7), Path("a/b")],
+    "odder": [1j, 10**30, pd.Timedelta(1, "ns"), dt.time(9, 30)],
+    "dates": list(DAYS.date),
+    "intervals": pd.interval_range(0.0, 2.0, 4, closed="left"),
+    "periods": pd.period_range("2020Q1", periods=4, freq="Q"),
+    "categories": pd.CategoricalIndex([3, 1, 7, 2], [7, 3, 2, 1, 0], ordered=True),
+    "bins": pd.CategoricalIndex(pd.cut([1, 3, 5, 7], 4)),
+    "times": DAYS.insert(1, pd.NaT)[:4].as_unit("s"),
+    "times with a zone": DAYS.tz_localize("Europe/London") + pd.Timedelta(1, "ns"),
+    "durations": pd.to_timedelta([1, 2, 3, 5], "D"),
+    "bytes": np.array([b"a", b"\xfe", b"c", b"dd"]),
+    "fixed text": np.array(["a", "bb", "c", "d"]),
+    "big-endian": np.arange(4, dtype=">u8") + 2**63,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", LABELS)
+def test_labels_of_every_kind_come_back_as_they_were(tmp_path, kind):
+    labels = LABELS[kind]
+    if isinstance(labels, list):
+        labels = pd.Index(labels, object, tupleize_cols=False)
+    coords = {"f": ("f", labels), "note": ("sample", labels)}
+    x = xr.DataArray(cohort_like(4, 4), coords, ("sample", "f"))
+    pcs = dsp.decompose(x, 2)
+    pcs.save(tmp_path / "r.zarr")
+    loaded = dsp.load(tmp_path / "r.zarr")
+    for theirs, ours in [(loaded.mean.f, x.f), (loaded.scores.note, x.note)]:
+        assert repr(theirs.to_index().tolist()) == repr(ours.to_index().tolist())
+        assert kind == "big-endian" or theirs.to_index().dtype == ours.to_index().dtype
+    np.testing.assert_allclose(loaded.transform(x[:, ::-1]), pcs.scores, atol=1e-12)
+    plain = xr.open_zarr(tmp_path / "r.zarr").load()
+    if kind in ("times", "durations", "text"):
+        np.testing.assert_array_equal(plain.f, x.f)
+
+
+def test_labels_of_an_unknown_type_become_text_with_a_warning(tmp_path):
+    x = xr.DataArray(cohort_like(2, 4), {"sample": [Fraction(1, 2), 3]}, ("sample", "f"))
+    with pytest.warns(UserWarning, match="Fraction"):
+        dsp.decompose(x, 2).save(tmp_path / "r.zarr")
+    assert dsp.load(tmp_path / "r.zarr").scores["sample"].values.tolist() == ["1/2", 3]
+
+
+class Projection(Result):
+    value = Variable("A number")
+    option = Setting("Anything")
+
+
+def test_settings_keep_their_types_in_strict_json(tmp_path):
+    option = {1: (np.inf, None), "date": [pd.Timestamp("2020-01-01"), np.int8(3), pd.NaT]}
+    Projection(value=np.nan, option=option).save(tmp_path / "r.zarr")
+    json.loads((tmp_path / "r.zarr/zarr.json").read_text(), parse_constant=pytest.fail)
+    assert dsp.load(tmp_path / "r.zarr").option == option
+
+
+def test_a_users_class_does_not_take_the_place_of_ours(tmp_path):
+    dsp.project(cohort_like(9, 20), n_functions=2).save(tmp_path / "r.zarr")
+    assert KINDS[Projection._saved_as] is Projection
+    assert type(dsp.load(tmp_path / "r.zarr")).__module__.startswith("dasksphere.")
+
+
+def test_a_class_may_be_renamed_and_gain_fields(tmp_path, monkeypatch):
+    Projection(value=1.5).save(tmp_path / "old.zarr")
+    monkeypatch.setitem(KINDS, Projection._saved_as, Projection)
+
+    class Later(Result, saved_as=Projection._saved_as):
+        value = Variable("A number")
+        added = Variable("Another")
+
+    loaded = dsp.load(tmp_path / "old.zarr")
+    assert (type(loaded), loaded.value, loaded.added) == (Later, 1.5, None)
+    Later(value=1, added=2).save(tmp_path / "new.zarr")
+    monkeypatch.undo()
+    with pytest.raises(dsp.StoreError, match="'added', from a later version"):
+        dsp.load(tmp_path / "new.zarr")
+    with pytest.raises(dsp.StoreError, match="Use load"):
+        dsp.open(tmp_path / "new.zarr")
+
+
 def test_a_large_result_loads_lazily(tmp_path, pcs, monkeypatch):
     pcs.save(tmp_path / "r.zarr")
-    monkeypatch.setattr(saving, "_CHUNK_BYTES", 400)
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 400)
     with memory("1kB"):
         loaded = dsp.load(tmp_path / "r.zarr")
     assert loaded.eigenvectors.chunks is not None
     np.testing.assert_array_equal(loaded.eigenvectors, pcs.eigenvectors)
 
 
-@pytest.mark.parametrize("damage", ["flip", "delete chunk", "delete array", "edit", "truncate"])
+@pytest.mark.parametrize(
+    "damage", ["flip", "delete chunk", "delete array", "edit", "truncate", "retype"]
+)
 def test_damage_is_noticed(tmp_path, pcs, damage):
     path = tmp_path / "r.zarr"
     pcs.save(path)
@@ -135,6 +227,9 @@ def test_damage_is_noticed(tmp_path, pcs, damage):
         chunk.write_bytes(bytes([chunk.read_bytes()[0] ^ 1]) + chunk.read_bytes()[1:])
     elif damage == "truncate":
         chunk.write_bytes(chunk.read_bytes()[:9])
+    elif damage == "retype":
+        file = path / "eigenvalues" / "zarr.json"
+        file.write_text(file.read_text().replace("float64", "int64").replace("0.0", "0"))
     elif damage == "edit":
         (path / "zarr.json").write_text(
             (path / "zarr.json").read_text().replace('"sphere"', '"euclidean"')

@@ -1,5 +1,6 @@
 import shutil
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -7,10 +8,12 @@ import xarray as xr
 import zarr
 
 import dasksphere as dsp
+from dasksphere.engine import zarr_source
 from tests.support import assert_matches, cohort_like, dense_truth, memory
 
 VALUES = cohort_like(12, 40, np.float32)
 LABELS = {"subject": [f"s{i}" for i in range(12)], "ray": np.arange(40)}
+BIG = zarr.codecs.BytesCodec(endian="big")
 
 
 def bare(path, values=VALUES, **options):
@@ -40,6 +43,14 @@ STORES = {
     "blosc": lambda path: bare(path, compressors=zarr.codecs.BloscCodec()),
     "gzip, sharded": lambda path: bare(path, compressors=zarr.codecs.GzipCodec(), shards=(8, 20)),
     "index first": lambda path: bare(path, shards={"shape": (8, 20), "index_location": "start"}),
+    "bare 3, big-endian": lambda path: bare(path, serializer=BIG),
+    "transposed": lambda path: bare(path, filters=zarr.codecs.TransposeCodec(order=(1, 0))),
+    "big-endian index": lambda path: bare(
+        path,
+        chunks=(8, 20),
+        compressors=None,
+        serializer=zarr.codecs.ShardingCodec(chunk_shape=(4, 10), index_codecs=[BIG]),
+    ),
     "uncompressed": lambda path: bare(path, compressors=None),
     "xarray 2": lambda path: by_xarray(path, zarr_format=2),
     "xarray 3": by_xarray,
@@ -232,15 +243,71 @@ def test_labels_are_read_on_opening(tmp_path):
 def test_dask_arrays_over_local_stores_are_decoded_without_zarr(tmp_path, monkeypatch, zarr_format):
     packing = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -32768}
     path = by_xarray(tmp_path / "x.zarr", zarr_format=zarr_format, **packing)
-    inputs = [xr.open_zarr(path, consolidated=False).radius[1:, 3:], da.from_zarr(path / "radius")]
+    x = xr.open_zarr(path, consolidated=False).radius
+    inputs = [x, x[1:, 3:], da.from_zarr(path / "radius")]
     truths = [dense_truth(x) for x in inputs]
-    monkeypatch.delattr(zarr.Array, "__getitem__")
+    for method in ("__getitem__", "get_orthogonal_selection"):
+        monkeypatch.delattr(zarr.Array, method)
     for x, truth in zip(inputs, truths, strict=True):
         assert_matches(dsp.decompose(x, 3), truth)
 
 
-def test_a_dask_array_over_a_sparse_store_reads_as_it_does_in_dask(tmp_path):
-    values = VALUES.copy()
+VIEWS = {
+    "dask": lambda path: da.from_zarr(path / "radius"),
+    "dask in one chunk": lambda path: da.from_zarr(path / "radius", chunks=-1) + 0,
+    "dask, shuffled": lambda path: da.from_zarr(path / "radius").rechunk((1, -1)).rechunk((-1, 2)),
+    "xarray": lambda path: xr.open_zarr(path, consolidated=False).radius,
+    "xarray, transposed": lambda path: VIEWS["xarray"](path).T,
+    "xarray, scaled": lambda path: VIEWS["xarray"](path) * 2,
+    "without dask": lambda path: xr.open_zarr(path, consolidated=False, chunks=None).radius,
+    "without dask, reversed": lambda path: VIEWS["without dask"](path)[::-1],
+    "without dask, in part": lambda path: VIEWS["without dask"](path)[2:],
+    "without dask, picked": lambda path: VIEWS["without dask"](path)[[5, 0, 7]],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_missing_chunk_under_a_dask_or_xarray_array_is_an_error(tmp_path, view):
+    values = (VALUES * 100).astype("i2")
     values[4:8, 10:20] = 0
-    x = da.from_zarr(bare(tmp_path / "x.zarr", values))
-    assert_matches(dsp.decompose(x, 2), dense_truth(values))
+    x = VIEWS[view](by_xarray(tmp_path / "x.zarr", values))
+    with pytest.raises(dsp.StoreError, match=r"dasksphere\.missing_chunks"):
+        dsp.decompose(x, 2).compute()
+    with dask.config.set({"dasksphere.missing_chunks": "fill"}):
+        pcs = dsp.decompose(x, 2, space="euclidean")
+    rows = x.copy().transpose("subject", ...) if isinstance(x, xr.DataArray) else x
+    assert_matches(pcs, dense_truth(rows, space="euclidean"))
+
+
+@pytest.mark.parametrize("view", ["dask", "xarray", "without dask"])
+def test_a_plain_view_of_a_store_is_read_as_the_store(tmp_path, monkeypatch, view):
+    monkeypatch.setattr(zarr_source, "_MOST_LISTED", 0)
+    x = VIEWS[view](by_xarray(tmp_path / "x.zarr"))
+    assert isinstance(dsp.Cohort(x)._parts.source, zarr_source.ZarrSource)
+    assert dsp.gram(x).data.name == dsp.gram(x).data.name
+
+
+def test_chunks_of_nan_that_xarray_leaves_out_are_nan(tmp_path):
+    values = VALUES.copy()
+    values[:, 10:20] = np.nan
+    x = VIEWS["xarray"](by_xarray(tmp_path / "x.zarr", values))
+    with pytest.raises(dsp.InputError, match="NaN"):
+        dsp.decompose(x, 2).compute()
+    assert dsp.Cohort(x, nan="mask").features.p == 30
+
+
+def test_a_store_rechunked_after_it_was_opened_is_not_misread(tmp_path):
+    cohort = dsp.open(bare(tmp_path / "x.zarr", chunks=(4, 10)))
+    bare(tmp_path / "x.zarr", np.tile(VALUES, (2, 1)), chunks=(8, 5), overwrite=True)
+    for lazy in (cohort.data, dsp.gram(cohort)):
+        with pytest.raises(dsp.StoreError, match="Open it again"):
+            lazy.compute()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("dtype", ["c8", "?", "f2", "u8"])
+def test_xarray_stores_of_other_types(tmp_path, zarr_format, dtype):
+    values = VALUES % 1 > 0.5 if dtype == "?" else cohort_like(12, 40, dtype)
+    path = by_xarray(tmp_path / "x.zarr", values, zarr_format)
+    for x in (path, path / "radius", VIEWS["xarray"](path)):
+        assert_matches(dsp.decompose(x, 2), dense_truth(values), rtol=1e-6, atol=1e-6)

@@ -13,7 +13,7 @@ from dasksphere.io.formats.images import VOLUME_DIMS
 from dasksphere.io.formats.meshes import Mesh, read_mesh
 from dasksphere.io.paths import hemisphere_of
 from dasksphere.io.problems import listed, reading
-from dasksphere.plot.surfaces import triangulate
+from dasksphere.numerics.hemisphere import triangulate
 
 _NIFTI1_LONGEST_AXIS = 2**15 - 1
 _STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
@@ -71,12 +71,13 @@ def _variable_on(dims: tuple, result: Any, variable: str | None, source: str) ->
 
 
 def _unmasked(array: xr.DataArray, dims: tuple) -> np.ndarray:
-    """(map, *dims), with 0 for the features that a mask left out."""
+    """(map, *dims), with no effect at the features that a mask left out: 0, or a p-value of 1."""
     values = array.values.astype(array.dtype if array.dtype.kind in "fc" else float, copy=False)
     shape = tuple(array.attrs.get("unmasked_shape", array.shape[-1:]))
     if "unmasked_shape" in array.attrs and all(dim in array.coords for dim in dims):
         maps = values.reshape(-1, array.shape[-1])
-        whole = np.zeros((len(maps), *shape), values.dtype)
+        outside = 1 if "pvalue" in str(array.name) else 0
+        whole = np.full((len(maps), *shape), outside, values.dtype)
         positions = np.ravel_multi_index([array[dim].values for dim in dims], shape)
         whole.reshape(len(maps), -1)[:, positions] = maps
         return whole

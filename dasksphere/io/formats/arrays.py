@@ -101,7 +101,9 @@ def _from_array(array: xr.DataArray, values: Any) -> Samples:
                 float if coordinate.dtype.kind in "fiu" and name != sample_dim else str
             )
         elif coordinate.ndim == 1:
-            coords[str(name)] = str(coordinate.dims[0]), coordinate.values
+            labels = coordinate.values  # netCDF 3 holds text as bytes
+            labels = np.strings.decode(labels) if labels.dtype.kind == "S" else labels
+            coords[str(name)] = str(coordinate.dims[0]), labels
     ids = details.pop(str(sample_dim), None)
     attrs = {"units": str(array.attrs["units"])} if "units" in array.attrs else {}
     dims = tuple(map(str, array.dims))

@@ -32,14 +32,16 @@ def read_image(path: Path, stacked: bool | None) -> Samples:
         values = np.asarray(image.dataobj)
         if hasattr(image, "nifti_header"):
             return _cifti(image, values, stacked)
-    values = values.reshape(*(*values.shape, 1, 1)[:3], -1, order="F")
-    frames = _frames(np.moveaxis(values, -1, 0), stacked, "volumes")
+    # Only the fourth axis counts volumes. NIfTI keeps the fifth for the vector at each voxel.
+    values = values.reshape(*(*values.shape, 1, 1, 1)[:4], -1, order="F")
+    frames = _frames(np.moveaxis(values, 3, 0), stacked, "volumes")
+    frames = frames[..., 0] if frames.shape[-1] == 1 else frames
     if frames.shape[2:] == (1, 1):
         return Samples(frames[:, :, 0, 0], ("subject", "vertex"))
-    attrs = {"affine": image.affine.tolist(), "unmasked_shape": list(frames.shape[1:])}
+    attrs = {"affine": image.affine.tolist(), "unmasked_shape": list(frames.shape[1:4])}
     if hasattr(image, "get_sform"):
         attrs["xform_code"] = int(image.header["sform_code"]) or int(image.header["qform_code"])
-    return Samples(frames, ("subject", *VOLUME_DIMS), attrs=attrs)
+    return Samples(frames, ("subject", *VOLUME_DIMS, "vector")[: frames.ndim], attrs=attrs)
 
 
 def _frames(frames: np.ndarray, stacked: bool | None, what: str) -> np.ndarray:
@@ -63,10 +65,14 @@ def _cifti(image: Any, values: np.ndarray, stacked: bool | None) -> Samples:
 
 
 def gifti_maps(image: Any, stacked: bool | None) -> Samples:
-    if not image.darrays:
+    indexes = image.get_arrays_from_intent("node index")  # the vertex of each value, as AFNI adds
+    arrays = [array.data for array in image.darrays if array not in indexes]
+    if not arrays:
         raise Malformed("it holds no data.")
+    if any(not np.array_equal(index.data.ravel(), np.arange(len(arrays[0]))) for index in indexes):
+        raise Malformed("it lists only some vertices, or not in order; save it with all of them.")
     with parsed_as("maps on one surface"):
-        maps = np.concatenate([a.data.reshape(len(a.data), -1).T for a in image.darrays])
+        maps = np.concatenate([values.reshape(len(values), -1).T for values in arrays])
     return Samples(_frames(maps, stacked, "maps"), ("subject", "vertex"), attrs=structure_of(image))
 
 

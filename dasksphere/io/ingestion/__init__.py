@@ -11,18 +11,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from dasksphere.errors import InputError, StoreError
+from dasksphere.engine.locations import Location
+from dasksphere.errors import InputError
+from dasksphere.io.ingestion.existing import VARIABLE, existing
 from dasksphere.io.ingestion.job import Job
 from dasksphere.io.ingestion.labels import Covariates
 from dasksphere.io.ingestion.reader import SUFFIXES, Reader
 from dasksphere.io.ingestion.sources import Source, names_by_pattern, pair_hemispheres
-from dasksphere.io.ingestion.store import Stored, open_stored
 from dasksphere.io.ingestion.workspace import Workspace
 from dasksphere.io.landmarks import is_landmark_file
 from dasksphere.io.paths import PathLike, Paths, find_files, local_path
 from dasksphere.io.problems import listed, reading
 from dasksphere.io.rays import DRYDEN_RAYS, Rays
 from dasksphere.labels.cohort import Cohort
+from dasksphere.labels.stores import open_parts
 
 _TEXT_OPTIONS = ("delimiter", "decimal", "encoding", "sheet")
 _TABLE_OPTIONS = (*_TEXT_OPTIONS, "header", "features", "covariates", "directions")
@@ -46,6 +48,7 @@ def ingest(
     miss: str = "nan",
     table_options: Mapping[str, Any] | None = None,
     landmark_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Cohort:
@@ -59,7 +62,7 @@ def ingest(
     ----------
     files : paths, folders or glob patterns. NIfTI, CIFTI, GIFTI, FreeSurfer, PLY, OBJ, OFF, STL,
         npy, npz, netCDF, Parquet, CSV, TSV, Excel, or landmark files.
-    store : a folder on a local or mounted disk.
+    store : a folder, or an fsspec URL such as s3://bucket/cohort.zarr, with `storage_options`.
     append : extend the store if it exists. Pass the options that it was made with.
     covariates : a table with a row for each sample, joined by ID.
     id_column : the covariates' column of IDs, where its name does not say so.
@@ -74,16 +77,17 @@ def ingest(
     table_options, landmark_options : keywords of `read_table` and `read_landmarks`. Passing the
         latter, even empty, reads tables as landmarks.
     executor : runs the tasks, in place of this process's threads; for one, `client.get_executor()`.
-        Its workers must see the files and the store at the same paths.
+        Its workers must see the files and the store at the same paths and, where the store is
+        a URL, the current folder too.
     progress : show bars; by default, only on a terminal or in a notebook.
 
     Raises
     ------
     FileError, which lists every bad file with its line and cause; StoreError.
     """
-    workspace = Workspace(local_path(store).resolve())
+    workspace = Workspace(Location.of(store, storage_options))
     mask_source = _mask_source(mask)
-    paths = _data_files(files, workspace.store, covariates, mask_source)
+    paths = _data_files(files, covariates, mask_source)
     if executor is not None:  # Its workers may have started in another folder.
         paths = [path.absolute() for path in paths]
     table_options = _known("table_options", table_options or {}, _TABLE_OPTIONS)
@@ -96,12 +100,12 @@ def ingest(
     caster = None if origin is None else Rays.of(origin, rays, crossing, miss)
     reader = Reader(variable, stacked, caster, table_options, landmark_options)
     with workspace.entered():
-        stored = _existing(workspace.store, append)
+        stored = existing(workspace.store, append)
         if stacked is None and (stored or append or len(sources) > 1):
             reader = replace(reader, stacked=bool(stored and stored.recipe["stacked"]))
         job = Job(sources, reader, mask_source, ids, table, executor, progress)
         sample_dim = job.run(workspace, stored)
-    return Cohort(workspace.store, sample_dim=sample_dim)
+    return Cohort(open_parts(workspace.store, VARIABLE, sample_dim))
 
 
 def _mask_source(mask: Any) -> list[Path] | np.ndarray | None:
@@ -116,7 +120,7 @@ def _mask_source(mask: Any) -> list[Path] | np.ndarray | None:
     return paths
 
 
-def _data_files(files: Paths, store: Path, covariates: Any, mask: Any) -> list[Path]:
+def _data_files(files: Paths, covariates: Any, mask: Any) -> list[Path]:
     """The files named, less the covariates and the mask, which often lie among them."""
     others = mask if isinstance(mask, list) else []
     if isinstance(covariates, str | os.PathLike):
@@ -146,11 +150,3 @@ def _landmark_options(
         return _known("landmark_options", options, _LANDMARK_OPTIONS)
     with reading(first):
         return {"encoding": encoding} if is_landmark_file(first, encoding) else None
-
-
-def _existing(store: Path, append: bool) -> Stored | None:
-    if not store.exists() or (store.is_dir() and not any(store.iterdir())):
-        return None
-    if not append:
-        raise StoreError(f"{store} exists. Pass append=True to extend it, or choose another path.")
-    return open_stored(store)

@@ -17,13 +17,14 @@ from dasksphere.engine.progress import bar
 from dasksphere.engine.resources import Resources
 from dasksphere.errors import InputError
 from dasksphere.io.ingestion import labels
+from dasksphere.io.ingestion.existing import Stored, require_unchanged
 from dasksphere.io.ingestion.layout import Layout
 from dasksphere.io.ingestion.mask import Mask
 from dasksphere.io.ingestion.reader import Reader
 from dasksphere.io.ingestion.rows import StagedRows
 from dasksphere.io.ingestion.sources import Source, pair_hemispheres
 from dasksphere.io.ingestion.staging import Staged, recall, stage
-from dasksphere.io.ingestion.store import CHUNK_BYTES, Draft, Stored, write_labels
+from dasksphere.io.ingestion.store import CHUNK_BYTES, Draft, write_labels
 from dasksphere.io.ingestion.workspace import Workspace
 from dasksphere.io.problems import FileError, Problem, listed, reading
 from dasksphere.io.samples import Samples
@@ -59,14 +60,18 @@ class Job:
         plan, outcomes = self._start(workspace, stored)
         layout = plan.layout
         entries = self._read_rest(plan, outcomes)
-        ids, columns = self._labels(entries, stored)
-        covariates = list(self.covariates.columns) if self.covariates else []
-        recipe = {"stacked": plan.stacked, "covariates": covariates}
-        names = write_labels(workspace.draft, layout, ids, columns, recipe)
+        ids, columns = self._labels(entries, stored, layout.dims[0])
+        recipe = {
+            "stacked": plan.stacked,
+            "covariates": list(self.covariates.columns) if self.covariates else [],
+            "columns": stored.recipe["columns"] if stored else {},
+        }
         rows = StagedRows.of(plan.folder, entries, math.prod(layout.shape))
-        with_gaps = self._write(Draft.create(workspace.draft, layout, names, rows, stored))
+        with workspace.draft() as draft, workspace.store.errors("write"):
+            names = write_labels(draft, layout, ids, columns, recipe)
+            with_gaps = self._write(Draft.create(draft, layout, names, rows, stored))
+            require_unchanged(workspace.store, stored)
         self._warn_of_gaps([ids[row] for row in with_gaps])
-        workspace.commit()
         return layout.dims[0]
 
     def _start(
@@ -150,18 +155,20 @@ class Job:
         given = self.covariates.columns if self.covariates else {}
         if stored and (absent := [n for n in stored.recipe["covariates"] if n not in given]):
             raise InputError(
-                f"{stored.path} has the covariates {listed(absent)}; pass covariates= with those "
-                "columns for the new samples too."
+                f"{stored.location.name} has the covariates {listed(absent)}; pass covariates= "
+                "with those columns for the new samples too."
             )
 
     def _labels(
-        self, entries: list[Staged], stored: Stored | None
+        self, entries: list[Staged], stored: Stored | None, sample_dim: str
     ) -> tuple[list[str], dict[str, np.ndarray]]:
         """The IDs and the other coordinates of all samples, old and new."""
         old_ids, old = (stored.ids, dict(stored.columns)) if stored else ([], {})
         ids = labels.sample_ids(self.sources, entries, self.ids)
         labels.require_new_ids(ids, old_ids, self.sources, entries)
         new = labels.sample_details(entries)
+        if new.get(sample_dim) == ids:
+            del new[sample_dim]
         if self.covariates:
             new |= self.covariates.select(ids)
             if old_ids and self.covariates.columns.keys() - old.keys():

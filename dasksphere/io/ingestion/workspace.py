@@ -1,9 +1,11 @@
-"""The folder beside a store where an ingest works, so that the store changes in one step."""
+"""The folder where an ingest keeps its lock and the files that it has read."""
 
+import hashlib
 import os
+import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,60 +13,49 @@ import locket
 
 from dasksphere.engine.locations import Location
 from dasksphere.errors import StoreError
-from dasksphere.labels.replacing import draft_of, latest_whole
+from dasksphere.labels.replacing import draft_of
 
 _LOCK = "dasksphere-ingest.lock"
 
 
 @dataclass(frozen=True)
 class Workspace:
-    store: Path
+    store: Location
 
     @property
     def folder(self) -> Path:
-        return self.store.with_name(self.store.name + ".ingesting")
+        """Beside the store; for one in a bucket, in the current folder."""
+        if self.store.is_local:
+            return Path(f"{self.store.path}.ingesting")
+        return Path.cwd() / f"dasksphere-{_digest(self.store.name)}.ingesting"
 
     @property
     def staged(self) -> Path:
         """The files read so far. It outlives a failure, so that the next run can resume."""
         return self.folder / "staged"
 
-    @property
-    def draft(self) -> Path:
-        """The new store, while it is written."""
-        return self.folder / "draft"
+    def draft(self) -> AbstractContextManager[Location]:
+        """Where to write the new store. In a bucket, the lock covers only this machine's draft."""
+        tag = "ingest" if self.store.is_local else _digest(f"{platform.node()}:{self.folder}")
+        return draft_of(self.store, tag)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Lock out other ingests, and tidy up after one that was killed."""
+        """Lock out other ingests, and keep the folder only while there is work to resume."""
         lock = self._acquire()
         try:
-            self._restore()
-            _remove(self.draft)
             self.staged.mkdir(exist_ok=True)
             yield
             shutil.rmtree(self.staged, ignore_errors=True)
         except OSError as error:
             raise StoreError(
-                f"Cannot write {self.store} ({error}); it is unchanged. Run this again to resume."
+                f"Cannot write in {self.folder} ({error}). Run this again to resume."
             ) from error
         finally:
-            self._restore()
-            _remove(self.draft)
             resumable = any(self.staged.glob("*/*.json"))
             lock.release()
             if not resumable:
                 shutil.rmtree(self.folder, ignore_errors=True)
-
-    def commit(self) -> None:
-        """Put the draft in the store's place. If this stops halfway, `_restore` undoes it."""
-        with draft_of(Location.of(self.store)) as place:
-            self.draft.rename(place.path)
-
-    def _restore(self) -> None:
-        whole = Path(latest_whole(Location.of(self.store)).path)
-        if not self.store.exists() and whole.exists():
-            whole.rename(self.store)
 
     def _acquire(self) -> locket._Locker:
         try:
@@ -75,12 +66,11 @@ class Workspace:
             lock = locket.lock_file(os.fspath(self.folder / _LOCK), timeout=0)
             lock.acquire()
         except locket.LockError:
-            raise StoreError(f"Another ingest is writing {self.store}; wait for it.") from None
+            raise StoreError(f"Another ingest is writing {self.store.name}; wait for it.") from None
         except OSError as error:
-            raise StoreError(f"Cannot write beside {self.store}: {error}") from error
+            raise StoreError(f"Cannot write in {self.folder}: {error}") from error
         return lock
 
 
-def _remove(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

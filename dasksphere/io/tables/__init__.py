@@ -7,13 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from dasksphere.errors import InputError
 from dasksphere.io.paths import PathLike, local_path
 from dasksphere.io.problems import Malformed, reading
 from dasksphere.io.samples import Samples
 from dasksphere.io.tables.directions import find_directions
 from dasksphere.io.tables.header import is_id_name
-from dasksphere.io.tables.oddities import refuse_rows_of_notes
+from dasksphere.io.tables.oddities import refuse_rows_of_notes, warn_of_odd_columns
 from dasksphere.io.tables.parse import load_table
 from dasksphere.io.tables.table import Table
 
@@ -77,8 +76,8 @@ def table_samples(
     directions: Mapping[str, str] | Literal[False] | None = None,
     **layout: Any,
 ) -> Samples:
-    if isinstance(features, str) or isinstance(covariates, str):
-        raise InputError("features and covariates are lists of column names, as in ['age'].")
+    features = [features] if isinstance(features, str) else features
+    covariates = [covariates] if isinstance(covariates, str) else covariates
     chosen = {name.casefold() for name in features or ()}
     left_out = {name.casefold() for name in covariates}
 
@@ -95,6 +94,8 @@ def table_samples(
         values, names, used = angles.vectors, angles.axes, []
     else:
         names = used = _feature_names(table, features, details)
+        if features is None and not covariates:
+            warn_of_odd_columns(path, names)
         values = table.numbers if names == table.names else table.numeric(names)
     key = table.id_column()
     return Samples(

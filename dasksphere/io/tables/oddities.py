@@ -11,6 +11,8 @@ from dasksphere.io.problems import Malformed, listed, quoted
 from dasksphere.io.tables.table import Table
 
 _SUMMARY_LABEL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+_SERIES_TO_ODD = 5  # so many numbered columns for each other one make a series
 _COLUMNS_SUMMED = 20
 _MOST_CATEGORIES = 1000
 
@@ -35,6 +37,17 @@ def _last_row_adds_up(table: Table) -> bool:
         sums = np.nansum(above, axis=0)
         no_accident = np.count_nonzero(np.count_nonzero(above[:100], axis=0) > 3) > 1
         return bool(no_accident and sums.any() and np.allclose(last, sums, rtol=1e-9, atol=0))
+
+
+def warn_of_odd_columns(path: Path, names: list[str]) -> None:
+    """An `octane` beside the wavelengths 900, 902, ... would rule every sample's direction."""
+    odd = [name for name in names if not _DIGIT.search(name)]
+    if odd and len(names) >= _SERIES_TO_ODD * len(odd):
+        warnings.warn(
+            f"{path}: {listed(odd)} will be analysed together with the numbered columns. List "
+            "covariates in covariates=, or the features in features=.",
+            stacklevel=2,
+        )
 
 
 def warn_of_spellings(path: Path, table: Table) -> None:
