@@ -122,8 +122,9 @@ def _orthonormal(vectors: np.ndarray, *bases: np.ndarray) -> np.ndarray:
         vectors = reduce(_without, bases, vectors)
         values, turn = np.linalg.eigh(hermitian_product(vectors))
         whitening = turn.conj().T / np.sqrt(np.maximum(values, spectra.EPS))[:, None]
-        vectors = whitening @ vectors
         if values.min(initial=1.0) > 0.01:
-            return vectors
+            # Turned back, so that strong and weak directions stay apart, and are rounded apart.
+            return (turn @ whitening) @ vectors
+        vectors = whitening @ vectors
         vectors[squared_lengths(vectors) < 1e-12] = 0
     raise np.linalg.LinAlgError("The Krylov block cannot be made orthonormal.")

@@ -114,3 +114,15 @@ def test_split_tiles_give_way_to_the_data_when_float32_is_not_enough(monkeypatch
     pcs = dsp.decompose(data.array, 5, method="krylov")
     np.testing.assert_allclose(pcs.eigenvalues, dense_truth(x).values[:5], rtol=1e-6)
     assert data.passes == 2
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_float32_rounding_leaves_the_true_residuals_within_tol(center, monkeypatch):
+    monkeypatch.setattr(operator, "SINGLE_WORK", 0)
+    x = with_spectrum(900, 500, np.r_[1, 0.05 / np.arange(1, 200)]).astype("f4")
+    pcs, truth = dsp.decompose(x, 20, center=center, method="krylov"), dense_truth(x, center=center)
+    vectors, values = pcs.eigenvectors.values, pcs.eigenvalues.values
+    left_over = vectors @ truth.rows.T @ truth.rows / len(x) - vectors * values[:, None]
+    parts = left_over @ truth.vectors.T
+    assert (np.linalg.norm(parts[:, int(not center) :], axis=1) / values).max() < 1e-6
+    assert center or np.abs(vectors[1:] @ truth.vectors[0]).max() < 1e-9
