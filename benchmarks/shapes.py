@@ -21,26 +21,28 @@ def specimens(n, k, seed=0):
     return turned * rng.uniform(0.5, 2, (n, 1, 1)) + rng.normal(size=(n, 1, 3))
 
 
-def race(n, k):
+def ktch_mean(x):
+    """ktch may reflect, and forms a k by k matrix for each specimen."""
     from ktch.landmark import GeneralizedProcrustesAnalysis
 
-    x, peer = specimens(n, k), GeneralizedProcrustesAnalysis(n_dim=3)
-    ours, gpa = best_of(lambda: dsp.procrustes(x))
-    with tempfile.TemporaryDirectory() as folder:
-        da.from_array(x, (max(1, 2**20 // (3 * k)), k, 3)).to_zarr(folder)
-        stored, _ = best_of(lambda: dsp.procrustes(folder).compute())
-    row = [f"{n:,} x {k:,} x 3", f"{ours:.3f}", f"{stored:.3f}"]
-    try:
-        theirs, _ = best_of(lambda: peer.fit_transform(x.reshape(n, -1)), 3 if n * k < 1e4 else 1)
-    except MemoryError:  # it forms a k by k matrix for each specimen
-        return [*row, "out of memory", "", ""]
-    apart = float(dsp.shape_distance(gpa.mean, peer.mu_, reflect=True))  # ktch may reflect
-    return [*row, f"{theirs:.3f}", f"{theirs / ours:.1f}", f"{apart:.0e}"]
+    peer = GeneralizedProcrustesAnalysis(n_dim=3)
+    peer.fit_transform(x.reshape(len(x), -1))
+    return peer.mu_
 
 
 def speed():
-    header = ["Data", "NumPy, s", "zarr, s", "ktch, s", "ktch / NumPy", "Means apart, radians"]
-    print_table(header, [race(100, 20), race(10_000, 50), race(50, 100_000)])
+    x = specimens(10_000, 50)
+    ours, gpa = best_of(lambda: dsp.procrustes(x))
+    theirs, mean = best_of(lambda: ktch_mean(x), 2)
+    apart = float(dsp.shape_distance(gpa.mean, mean, reflect=True))
+    row = [
+        "10,000 x 50 x 3",
+        f"{ours:.3f}",
+        f"{theirs:.2f}",
+        f"{theirs / ours:.0f}",
+        f"{apart:.0e}",
+    ]
+    print_table(["Data", "Seconds", "ktch, s", "Ratio", "Means apart, radians"], [row])
 
 
 def variants():

@@ -4,30 +4,34 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils import estimator_checks
 
 import dasksphere as dsp
 from dasksphere.sklearn import ProcrustesAligner, SphericalKMeans, SphericalMixture, SphericalPCA
 from tests.support import cohort_like, dense_truth
 
 
-class AlignerOfAnyTable(ProcrustesAligner):
-    """The checks use tables of any width, so each row becomes the heights of a line of points."""
-
-    def _landmarks(self, X):
-        heights = np.pad(X, [(0, 0), (2, 0)] + [(0, 0)] * (X.ndim - 2))
-        along = np.broadcast_to(10.0 * np.arange(heights.shape[1]), heights.shape)
-        return super()._landmarks(np.stack([along, heights], axis=-1).reshape(len(X), -1))
+def as_landmarks(table):
+    """Each row as the heights of a line of points in the plane: x1, y1, x2, ..."""
+    heights = np.pad(table, [(0, 0), (2, 0)])
+    along = np.broadcast_to(10 * np.arange(heights.shape[1], dtype=heights.dtype), heights.shape)
+    return np.stack([along, heights], axis=-1).reshape(len(table), -1)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "estimator",
-    [SphericalPCA(), SphericalKMeans(), SphericalMixture(), AlignerOfAnyTable(2)],
+    [SphericalPCA(), SphericalKMeans(), SphericalMixture(), ProcrustesAligner(2)],
     ids=lambda estimator: type(estimator).__name__,
 )
-def test_scikit_learns_own_checks_pass(estimator):
-    outcomes = check_estimator(estimator, on_fail=None)
+def test_scikit_learns_own_checks_pass(estimator, monkeypatch):
+    if isinstance(estimator, ProcrustesAligner):
+        # The checks' tables are too narrow to be shapes. This hook suits them to an estimator.
+        def suited(estimator, X, X_test=None, **options):
+            return as_landmarks(X) if X_test is None else (as_landmarks(X), as_landmarks(X_test))
+
+        monkeypatch.setattr(estimator_checks, "_enforce_estimator_tags_X", suited)
+    outcomes = estimator_checks.check_estimator(estimator, on_fail=None)
     assert len(outcomes) > 35
     assert {o["check_name"]: o["exception"] for o in outcomes if o["status"] == "failed"} == {}
 

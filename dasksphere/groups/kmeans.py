@@ -18,7 +18,7 @@ from dasksphere.numerics.kmeans import Moves, contrasts, find_moves, fit_centers
 from dasksphere.numerics.panels import fits_single
 from dasksphere.numerics.sphere import unit
 
-_TILE = 2**21  # find_moves minds the cache itself, and has a fixed cost for each call
+_TILE = 2**22  # find_moves minds the cache itself, and has a fixed cost for each call
 _SINGLE_WORK = 1e8  # multiplications an iteration below which float32 saves nothing worth having
 
 

@@ -1,6 +1,6 @@
 """Spherical k-means: maximise the sum of the cosines between samples and their centres."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from dasksphere.numerics.sphere import length
 
 _SAME = 1e-12  # one minus a cosine below this is rounding
 _THIN = 256  # rows in one product: BLAS is a tenth faster while they stay in the cache
-_SLAB_VALUES = 2**20
+_SLAB_VALUES = 2**18
+_TERMS = 64
 
 
 def closeness(inner: NDArray, axial: bool) -> NDArray:
@@ -81,28 +82,42 @@ def find_moves(
     """
     restarts, k, _ = ranking.shape
     rows = rows.astype(ranking.dtype, copy=False)
-    run, row, new = changes = np.hstack(list(_changes(rows, labels, ranking)))
-    old, factors = labels[row, run], factors[row].astype(rows.dtype)
-    entries = np.concatenate([factors, -factors * (old >= 0)])
-    slots = np.concatenate([run * k + new, run * k + np.maximum(old, 0)])
-    transfers = sparse.csc_array((entries, (slots, np.tile(row, 2))), (restarts * k, len(rows)))
-    changes[1] += numbers.start
-    return Moves((transfers @ rows).astype(np.result_type(rows, float)), [changes])
+    nearest = _nearest(rows, ranking)
+    row, run = np.divmod(np.flatnonzero(nearest != labels), restarts)
+    new, old, factors = nearest[row, run], labels[row, run], factors[row].astype(rows.dtype)
+    entries = np.column_stack([factors, -factors * (old >= 0)]).ravel()
+    slots = np.column_stack([run * k + new, run * k + np.maximum(old, 0)]).ravel()
+    sums = _sums_by_slot(rows, row.repeat(2), entries, slots, restarts * k)
+    return Moves(sums, [np.stack([run, row + numbers.start, new])])
 
 
-def _changes(rows: NDArray, labels: NDArray, ranking: NDArray) -> Iterator[NDArray]:
-    """Most rows stay, and finding the largest cosine is much cheaper than finding its place."""
+def _sums_by_slot(
+    rows: NDArray, which: NDArray, factors: NDArray, slots: NDArray, count: int
+) -> NDArray:
+    """(count, p): each of rows[which], times its factor, added to its slot.
+
+    A long sum of like terms drifts in single precision, so short ones are added up in double.
+    """
+    batch = np.arange(len(which)) // (_TERMS * count)
+    shape = (batch.max(initial=0) + 1) * count, len(rows)
+    short = sparse.coo_array((factors, (batch * count + slots, which)), shape) @ rows
+    return short.reshape(-1, count, rows.shape[1]).sum(axis=0, dtype=np.result_type(rows, float))
+
+
+def _nearest(rows: NDArray, ranking: NDArray) -> NDArray:
+    """The labels (rows, restarts). NumPy finds maxima across rows much faster than their places."""
     restarts, k, p = ranking.shape
+    countdown = np.arange(k, 0, -1, dtype=np.min_scalar_type(k))[:, None]
+    labels = np.empty((len(rows), restarts), np.int16)
     step = _THIN * max(1, _SLAB_VALUES // (_THIN * restarts * k))
     whole = len(rows) // _THIN * _THIN
     for start, stop in pairwise(sorted({*range(0, whole, step), whole, len(rows)})):
-        thin = min(_THIN, stop - start)
-        stack = rows[start:stop].reshape(-1, thin, p)
-        cosines = (ranking.reshape(-1, p) @ stack.mT).real.reshape(-1, restarts, k, thin)
-        old = labels[start:stop].reshape(-1, thin, restarts).mT
-        held = np.take_along_axis(cosines, old[:, :, None], axis=2)[:, :, 0]
-        slab, run, row = np.nonzero((held < cosines.max(axis=2)) | (old < 0))
-        yield np.stack([run, start + slab * thin + row, cosines[slab, run, :, row].argmax(axis=1)])
+        stack = rows[start:stop].reshape(-1, min(_THIN, stop - start), p)
+        cosines = (ranking.reshape(-1, p) @ stack.mT).real.reshape(len(stack), restarts, k, -1)
+        largest = cosines == cosines.max(axis=2, keepdims=True)
+        first = k - (largest.view(np.uint8) * countdown).max(axis=2)
+        labels[start:stop] = first.mT.reshape(-1, restarts)
+    return labels
 
 
 class _Lloyd:

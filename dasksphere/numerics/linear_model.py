@@ -170,7 +170,7 @@ def permuted_rows(term: Term, permutations: Permutations, residuals: np.ndarray)
     def sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (both := weighted_sums(weights, residuals)), both
 
-    values = max(BATCH_VALUES, residuals.size // 2)
+    values = max(BATCH_VALUES, residuals.size)
     return permuted(term, permutations, sums, np.vecdot(residuals, residuals), values)
 
 

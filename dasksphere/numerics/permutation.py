@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isqrt
 
 import numpy as np
 
@@ -30,10 +31,10 @@ class Permutations:
         The sequence does not depend on `values`.
         """
         (c, n), total, rng = basis.shape, self.count + 1, np.random.default_rng(self.seed)
-        most = np.clip(_RELABELLED_VALUES // basis.size, 1, _MOST_RELABELLINGS)
+        most = np.clip(_RELABELLED_VALUES // basis.size, 1, min(_MOST_RELABELLINGS, isqrt(total)))
         few = next(size for size in range(most, 0, -1) if total % size == 0)
         # With the relabellings last in memory, a shuffle moves each sample's weights as one piece.
-        pieces = basis[:, self._orders(rng, 0, few)].transpose(2, 0, 1).reshape(n * c, few)
+        pieces = basis.take(self._orders(rng, 0, few).T, axis=1).swapaxes(0, 1).reshape(n * c, few)
         batch = max(1, values // basis.size)
         step = max(1, batch // few)
         for start in range(0, total // few, step):

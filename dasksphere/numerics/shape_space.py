@@ -2,11 +2,13 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import helmert
 
 from dasksphere.numerics.rotations import nearest_rotation
-from dasksphere.numerics.sphere import exp_map
+from dasksphere.numerics.sphere import exp_map, length
 
 TANGENTS = ("partial", "residual", "expomap")
+_FEW_LANDMARKS = 100  # up to which a product with H is quicker than running sums
 
 
 def flat(configurations: NDArray) -> NDArray:
@@ -29,7 +31,8 @@ def centered(configurations: NDArray) -> NDArray:
 
 def size(configurations: NDArray) -> NDArray:
     """The centroid size of centred configurations."""
-    return np.sqrt(np.einsum("...km,...km->...", configurations, configurations))
+    by_coordinate = configurations.strides[-2] < configurations.strides[-1]
+    return length(flat(configurations.mT if by_coordinate else configurations))
 
 
 def cross_products(configurations: NDArray, targets: NDArray) -> NDArray:
@@ -48,12 +51,17 @@ def standardized(configurations: NDArray) -> NDArray:
 
 
 def preshapes(configurations: NDArray) -> NDArray:
-    """H X / |H X| for the Helmert sub-matrix H, (..., k - 1, m), without forming H.
+    """H X / |H X| for the Helmert sub-matrix H, (..., k - 1, m).
 
     Row j of H is (-1, ..., -1, j, 0, ..., 0) / sqrt(j (j + 1)), with j entries of -1.
     """
+    k = configurations.shape[-2]
+    if k <= _FEW_LANDMARKS:
+        contrasts = -helmert(k) @ configurations
+        contrasts *= 1 / size(contrasts)[..., None, None]
+        return contrasts
     columns = standardized(configurations).mT  # H ignores position, and then keeps size
-    j = np.arange(1.0, columns.shape[-1])
+    j = np.arange(1.0, k)
     contrasts = j * columns[..., 1:]
     contrasts -= np.cumsum(columns[..., :-1], axis=-1)
     contrasts *= 1 / np.sqrt(j * (j + 1))

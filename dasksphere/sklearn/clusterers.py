@@ -31,11 +31,10 @@ class SphericalKMeans(ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.result_ = _fitted(self, kmeans, X)
+        self.result_, self.labels_ = _fitted(self, kmeans, X)
         self.cluster_centers_ = self.result_.centers.values
         self.inertia_ = float(self.result_.inertia)
         self.n_iter_ = self.result_.n_iter
-        self.labels_ = self.predict(X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -68,12 +67,11 @@ class SphericalMixture(ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.result_ = _fitted(self, Mixture.fit, X)
+        self.result_, self.labels_ = _fitted(self, Mixture.fit, X)
         self.cluster_centers_ = self.result_.centers.values
         self.weights_ = self.result_.weights.values
         self.concentrations_ = self.result_.kappa.values
         self.n_iter_ = self.result_.n_iter
-        self.labels_ = self.predict(X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -92,7 +90,10 @@ class SphericalMixture(ClusterMixin, BaseEstimator):
         return float(np.nanmean(self.score_samples(X)))
 
 
-def _fitted(estimator: Any, fit: Callable[..., Any], X: Any) -> Any:
+def _fitted(estimator: Any, fit: Callable[..., Any], X: Any) -> tuple[Any, np.ndarray]:
     options = estimator.get_params()
     count, seed = options.pop("n_clusters"), seed_of(options.pop("random_state"))
-    return fit(training_rows(estimator, X), count, seed=seed, **options)
+    rows, zero = training_rows(estimator, X)
+    result, labels = fit(rows, count, seed=seed, **options), np.full(len(zero), -1)
+    labels[~zero] = result.labels.values
+    return result, labels

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dasksphere.decomposition import Decomposition, decompose
 from dasksphere.errors import InputError, require_choice, require_count
-from dasksphere.shapes.generalized import procrustes
+from dasksphere.shapes.generalized import Procrustes, procrustes
 from dasksphere.sklearn.conventions import for_rows, training_rows
 
 
@@ -38,7 +38,7 @@ class SphericalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.tol = tol
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.result_ = decompose(training_rows(self, X, self.space), **self.get_params())
+        self.result_ = decompose(training_rows(self, X, self.space)[0], **self.get_params())
         self.components_ = self.result_.eigenvectors.values
         self.eigenvalues_ = self.result_.eigenvalues.values
         self.explained_variance_ratio_ = self.result_.explained.values
@@ -85,16 +85,23 @@ class ProcrustesAligner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self._n_features_out = self.mean_.size
         return self
 
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and give the table (specimen, landmarks x coordinates) of the same specimens."""
+        return self._table(self.fit(X).result_)
+
     def transform(self, X: Any) -> np.ndarray:
+        """The table (specimen, landmarks x coordinates) of new specimens, aligned to the mean."""
         check_is_fitted(self)
-        aligned = self.result_.align(self._landmarks(self._validated(X, reset=False)))
-        return np.array(getattr(aligned, self.output)).reshape(-1, self.mean_.size)
+        return self._table(self.result_.align(self._landmarks(self._validated(X, reset=False))))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
         tags.input_tags.two_d_array = self.n_coordinates is not None
         return tags
+
+    def _table(self, shapes: Procrustes) -> np.ndarray:
+        return np.array(getattr(shapes, self.output)).reshape(-1, self.mean_.size)
 
     def _validated(self, X: Any, *, reset: bool) -> np.ndarray:
         allowed = {"allow_nd": True, "ensure_all_finite": "allow-nan"}

@@ -48,6 +48,14 @@ def test_single_precision_separates_clusters_that_are_almost_one(monkeypatch):
     assert_array_equal(dsp.kmeans(x, 4, n_init=2).labels, truth)
 
 
+def test_single_precision_does_not_drift_in_a_large_cluster(monkeypatch):
+    monkeypatch.setattr("dasksphere.groups.kmeans._SINGLE_WORK", 0)
+    x = (np.array([1, 2, 3]) + 1e-3 * np.random.default_rng(0).normal(size=(100_000, 3))).astype(
+        "f4"
+    )
+    assert_allclose(dsp.kmeans(x, 1).centers[0], unit(unit(x.astype(float)).sum(axis=0)), atol=1e-7)
+
+
 def test_an_empty_cluster_starts_again():
     x, truth = clusters()
     assert_array_equal(dsp.kmeans(x, 3, init=[x[0], x[50], -np.ones(6)]).labels, truth)

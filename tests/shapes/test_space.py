@@ -35,10 +35,10 @@ def test_distance_is_a_metric_on_shapes(m, seed):
     assert sides.max() <= np.pi / 2
 
 
-@pytest.mark.parametrize("m", [2, 3])
-def test_preshapes_are_helmertized(m):
-    x = specimens(m=m)[1]
-    expected = -helmert(8) @ x
+@pytest.mark.parametrize(("k", "m"), [(8, 2), (8, 3), (150, 2), (150, 3)])
+def test_preshapes_are_helmertized(k, m):
+    x = specimens(k=k, m=m)[1]
+    expected = -helmert(k) @ x
     expected /= np.linalg.norm(expected, axis=(1, 2), keepdims=True)
     expected = expected @ [1, 1j] if m == 2 else expected
     with nothing_computed():
