@@ -2,7 +2,8 @@
 
 from dasksphere.distributions.base import Distribution
 from dasksphere.distributions.bingham import Bingham, ComplexBingham
-from dasksphere.distributions.fisher_bingham import FisherBingham, Kent
+from dasksphere.distributions.fisher_bingham import FisherBingham
+from dasksphere.distributions.kent import Kent
 from dasksphere.distributions.uniform import ComplexUniform, Uniform
 from dasksphere.distributions.von_mises_fisher import VonMisesFisher
 from dasksphere.distributions.watson import ComplexWatson, Watson

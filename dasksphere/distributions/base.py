@@ -1,6 +1,7 @@
 """What every distribution shares: each is exp(sum a_j |f_j* x|^2 + g_j f_j . x) on a few axes f."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -8,18 +9,16 @@ import xarray as xr
 
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions.draws import random_rows
-from dasksphere.distributions.normal import NormalApproximation
+from dasksphere.distributions.normal import NormalApproximation, approximation_errors
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
-from dasksphere.errors import InputError, require_choice, require_count
+from dasksphere.errors import InputError, require_choice
 from dasksphere.labels.axes import Features, labelled, require_free
 from dasksphere.labels.cohort import Cohort, as_new_samples
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.constants import axes_contour, log_surface_area
+from dasksphere.numerics.panels import hermitian_product
 from dasksphere.numerics.sampling import SphereSampler
-
-# Sums of products of unit vectors cannot tell a smaller share of the variance from none.
-LEAST_SHARE = 1e-12
 
 
 class Terms(NamedTuple):
@@ -33,6 +32,22 @@ class Estimate(NamedTuple):
     loglik: Array  # per sample, against the uniform measure
     n_parameters: int
     parameters: dict[str, Any]  # by name; vectors are in the operator's form
+
+
+class Simulated:
+    """Unit rows in memory, perhaps in fewer coordinates than their sphere's `p`."""
+
+    def __init__(self, rows: np.ndarray, p: int) -> None:
+        self.rows, self.p = rows, p
+
+    @cached_property
+    def eigenvalues(self) -> np.ndarray:
+        """Those of the mean of x x*, falling."""
+        rows = self.rows if len(self.rows) <= self.rows.shape[1] else self.rows.T
+        return np.linalg.eigvalsh(hermitian_product(rows))[::-1] / len(self.rows)
+
+
+Refit = Callable[[Simulated], float]
 
 
 class Distribution(Result):
@@ -75,7 +90,10 @@ class Distribution(Result):
     def pdf(
         self, x: Any, measure: str = "surface", *, sample_dim: Hashable | None = None
     ) -> xr.DataArray:
-        """The exponential of `logpdf`. Against surface area it overflows from p of about 440."""
+        """(sample,): the exponential of `logpdf`.
+
+        Against surface area it overflows from p of about 440.
+        """
         return xr.ufuncs.exp(self.logpdf(x, measure, sample_dim=sample_dim)).rename("pdf")
 
     def sample(self, n: int, seed: Any = None, *, chunks: int | None = None) -> xr.DataArray:
@@ -100,24 +118,26 @@ class Distribution(Result):
 
     def normal_approximation(self) -> NormalApproximation:
         """How far Dryden's normal approximation is from this exact model."""
-        return NormalApproximation.of(self.p, *self.terms(), self.width)
+        return approximation_errors(self.p, *self.terms(), self.width)
 
     def terms(self) -> Terms:
-        """The coefficients a and g of the density, as plain arrays, on the rows of `frame`."""
+        """The coefficients `a` and `g` (k,) of exp(sum a_j |f_j* x|^2 + g_j f_j . x).
+
+        They are plain arrays, and the f_j are the rows of `frame`. Every family has this form.
+        """
         raise NotImplementedError
 
     def frame(self) -> Array:
-        """(k, p): orthonormal rows. A row without terms may be zero."""
+        """The orthonormal rows (k, p) that carry the `terms`. A row without terms may be zero."""
         raise NotImplementedError
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        """`op` may hold the samples in fewer coordinates than the sphere's `p`."""
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
         raise NotImplementedError
 
-    def _options(self) -> dict[str, Any]:
-        """Those with which `_estimate` repeats this fit on other data."""
-        return {}
+    def _refit(self) -> Refit:
+        """This fit's exact log-likelihood, per sample, as a function of other samples."""
+        raise NotImplementedError
 
     def _contour(self) -> Any:
         return defer(axes_contour, self.p, *self.terms(), self.width)
@@ -136,7 +156,7 @@ class Distribution(Result):
         if op.p < 2:
             raise InputError("The samples have one feature; a sphere needs at least 2.")
         n = op.n if op.weights is None else float(op.weights.sum())
-        return cls._fitted(cohort.features, cls._estimate(op, op.p, method, **options), n, method)
+        return cls._fitted(cohort.features, cls._estimate(op, method, **options), n, method)
 
     @classmethod
     def _fitted(cls, features: Features, estimate: Estimate, n: float, method: str) -> Self:
@@ -164,41 +184,6 @@ class Distribution(Result):
                 f"{cls.__name__} is for complex data, and these are real. Use a real family or, "
                 "for planar landmarks, fit their preshape."
             )
-
-
-def sample_count(op: Operator) -> int:
-    return op.n if op.weights is None else int(np.count_nonzero(op.weights))
-
-
-def require_rank(rank: Any, n: int, p: int, spare: int = 1) -> int:
-    """The number of axes, p - 1 by default, which needs `spare` samples more than that."""
-    most = min(p - 1, n - spare)
-    if most < 1:
-        raise InputError(f"This fit needs at least {spare + 1} samples, and there are {n}.")
-    if rank is None and most < p - 1:
-        raise InputError(
-            f"With {n} samples in {p} dimensions the unrestricted fit does not exist. "
-            f"Give a rank of at most {most}."
-        )
-    if rank is not None and require_count("rank", rank) > most:
-        raise InputError(
-            f"A fit of rank {rank} does not exist for {n} samples in {p} dimensions: no variation "
-            f"would be left off its axes. Give a rank of at most {most}."
-        )
-    return most if rank is None else int(rank)
-
-
-def require_variation(share: float, rank: int, floor: float = LEAST_SHARE) -> None:
-    """Refuse data whose variance off `rank` axes, `share`, cannot be told from none."""
-    if share <= floor:
-        raise InputError(
-            "The concentration is infinite, so the fit does not exist: to within rounding, the "
-            + (
-                f"samples vary along no more than {rank} axes. Give a lower rank."
-                if rank > 1
-                else "samples are identical, or lie along one line."
-            )
-        )
 
 
 class _Criteria(NamedTuple):

@@ -1,6 +1,7 @@
 """The real and complex Bingham distributions (Dryden 2005, sections 3.2, 3.3 and 4.5)."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,11 +9,10 @@ import xarray as xr
 
 from dasksphere.decomposition import Decomposition
 from dasksphere.distributions import parameters
-from dasksphere.distributions.base import (
+from dasksphere.distributions.base import Distribution, Estimate, Refit, Simulated, Terms
+from dasksphere.distributions.existence import (
     LEAST_SHARE,
-    Distribution,
-    Estimate,
-    Terms,
+    product_error,
     require_rank,
     require_variation,
     sample_count,
@@ -22,7 +22,7 @@ from dasksphere.engine.operator import SINGLE_TOL, Operator
 from dasksphere.engine.spectrum import Spectrum, spectrum
 from dasksphere.errors import InputError
 from dasksphere.labels.result import Variable
-from dasksphere.numerics.concentrations import bingham_concentrations
+from dasksphere.numerics.concentrations import fit_bingham
 from dasksphere.numerics.constants import Contour
 
 
@@ -34,6 +34,7 @@ class WithConcentrations(Distribution):
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.axes)
 
     @property
@@ -46,9 +47,6 @@ class WithConcentrations(Distribution):
         """The eigenvalues of Dryden's Sigma (7); NaN where it is not positive definite."""
         precisions = 1 - 2 / self.width * self.dryden_b
         return (1 / precisions.where(precisions > 0)).rename("dryden_sigma")
-
-    def _options(self) -> dict[str, Any]:
-        return {"rank": self.rank}
 
 
 class Bingham(WithConcentrations):
@@ -101,10 +99,10 @@ class Bingham(WithConcentrations):
         return cls._fitted(features, estimate, size if n is None else float(n), "exact")
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        rank = require_rank(options["rank"], sample_count(op), p)
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
+        rank = require_rank(options["rank"], sample_count(op), op.p)
         found = spectrum(op, rank, scores=False)
-        return cls._on_axes(found.vectors, leading_shares(op, found), p, method)
+        return cls._on_axes(found.vectors, leading_shares(op, found), op.p, method)
 
     @classmethod
     def _on_axes(cls, axes: Array, shares: Any, p: int, method: str) -> Estimate:
@@ -112,6 +110,9 @@ class Bingham(WithConcentrations):
         fields = {"axes": axes, "concentrations": as_array(solution, (len(axes),), field="a")}
         count = quadratic_parameters(p, len(axes), cls.width)
         return Estimate(as_array(solution, field="loglik"), count, fields)
+
+    def _refit(self) -> Refit:
+        return partial(_loglik, self.rank, self.width)
 
     def terms(self) -> Terms:
         return Terms(self.concentrations.data, np.zeros(self.rank))
@@ -138,7 +139,7 @@ def quadratic_parameters(p: int, rank: int, width: int) -> int:
 
 def leading_shares(op: Operator, found: Spectrum) -> Any:
     """The eigenvalues found and then the sum of all the others, which must not vanish. Deferred."""
-    return defer(_leading_shares, found.values, found.rest, SINGLE_TOL * op.single(SINGLE_TOL))
+    return defer(_leading_shares, found.values, found.rest, product_error(op))
 
 
 def _leading_shares(values: np.ndarray, rest: float, error: float) -> np.ndarray:
@@ -150,17 +151,21 @@ def _leading_shares(values: np.ndarray, rest: float, error: float) -> np.ndarray
 def solve_groups(shares: np.ndarray, sizes: np.ndarray, width: int, method: str) -> Solution:
     """The concentrations of groups of directions, the last at 0, that hold these shares."""
     if method == "exact":
-        a = bingham_concentrations(shares, width * sizes)
-    else:
-        # Equation (7), with Sigma = p S on the axes and, by (8), the identity off them.
-        precisions = sizes / shares
-        if sizes[-1] > 1:
-            precisions[-1] = sizes.sum()
-        a = width / 2 * (precisions[-1] - precisions)
-    a_from_top = a - a.max()  # so that two large terms do not cancel
-    return Solution(a[:-1], a_from_top @ shares - Contour(a_from_top, width * sizes).log_constant)
+        a, loglik = fit_bingham(shares, width * sizes)
+        return Solution(a[:-1], float(loglik))
+    # Equation (7), with Sigma = p S on the axes and, by (8), the identity off them.
+    precisions = sizes / shares
+    if sizes[-1] > 1:
+        precisions[-1] = sizes.sum()
+    a = width / 2 * (precisions[-1] - precisions)
+    return Solution(a[:-1], float(Contour(a, width * sizes).loglik(shares)))
 
 
 def _solve(shares: np.ndarray, p: int, width: int, method: str) -> Solution:
     rank = shares.size - 1
     return solve_groups(shares, np.append(np.ones(rank), p - rank), width, method)
+
+
+def _loglik(rank: int, width: int, sample: Simulated) -> float:
+    values = sample.eigenvalues
+    return _solve(np.append(values[:rank], values[rank:].sum()), sample.p, width, "exact").loglik

@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.special import chdtri, expit, ndtri, stdtrit
+from scipy.special import chdtri, expit, ndtri
 
 from dasksphere import plot
 from dasksphere.decomposition import COMPONENT
-from dasksphere.distributions.base import LEAST_SHARE
-from dasksphere.distributions.eigenbasis import Scored, require_unweighted, scored
+from dasksphere.distributions.eigenbasis import MOST_ROWS, Scored, require_unweighted, scored
+from dasksphere.distributions.existence import LEAST_SHARE
 from dasksphere.distributions.parameters import entropy_of
 from dasksphere.distributions.regions import METHODS, Cone, bounds
+from dasksphere.engine import planner
 from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
+from dasksphere.engine.resources import Resources
 from dasksphere.engine.spectrum import spectrum
 from dasksphere.errors import InputError, require_choice, require_count, require_fraction
 from dasksphere.labels.axes import labelled
@@ -23,6 +25,7 @@ from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import eigen_bootstrap as errors
 from dasksphere.numerics import gram
+from dasksphere.numerics.sphere import length
 
 _LEAST_SAMPLES = 8
 _RESAMPLE = "resample"
@@ -39,7 +42,7 @@ class EigenInference(Result):
     eigenvalue_se = Variable("Standard errors of the corrected eigenvalues")
     eigenvalue_se_asymptotic = Variable("Standard errors by Dryden's (15)")
     eigenvectors = Variable("Orthonormal eigenvectors")
-    eigenvector_se = Variable("Bootstrap standard errors of each entry")
+    eigenvector_se = Variable("Standard errors of each entry")
     eigenvector_se_asymptotic = Variable("Standard errors of each entry by Dryden's (16)")
     angle_se = Variable("Root mean square of the angle between estimate and truth")
     angle_se_asymptotic = Variable("The same by Dryden's (16)")
@@ -64,7 +67,10 @@ class EigenInference(Result):
     def confidence_region(
         self, level: float = 0.95, method: str = "calibrated", *, component: int = 0
     ) -> Cone:
-        """The axes near eigenvector `component`, the mode by default, that hold the true one."""
+        """The axes near eigenvector `component`, the mode by default, that hold the true one.
+
+        Its angle is pi / 2, which admits every axis, if the component cannot be told from the next.
+        """
         require_choice("method", method, METHODS)
         level = require_fraction("level", level)
         if require_count("component", component, least=0) >= len(self.eigenvalues):
@@ -73,10 +79,7 @@ class EigenInference(Result):
             df = self.angle_df
             angle = self.angle_se_asymptotic * np.sqrt(chdtri(df, 1 - level) / df)
         else:
-            # The bootstrap takes the spread as known. Student's allowance for it mends small n.
-            upper = (1 + level) / 2
-            allowance = stdtrit(self.n - 1, upper) / ndtri(upper) * np.sqrt(self.n / (self.n - 1))
-            angle = allowance * self._quantile(self.angles, level)
+            angle = self._quantile(self.angles, level)
         one = {COMPONENT: component}
         center, angle = self.eigenvectors.isel(one, drop=True), angle.isel(one, drop=True)
         return Cone(self.features, center=center, angle=angle.clip(max=np.pi / 2), level=level)
@@ -107,16 +110,18 @@ def eigen_inference(
 ) -> EigenInference:
     """Sampling errors of the first `n_components` of `decompose(x)`, whose reads it shares.
 
-    Wide data are resampled from their Gram matrix. `maps` adds standard errors for every entry of
-    the eigenvectors, which for wide data take one more read.
+    Eigenvalues are bootstrapped, and eigenvectors resampled by flipping the signs of their scores.
+    Both need the whole Gram or scatter matrix. `maps` adds standard errors for every entry of the
+    eigenvectors, which for wide data take one more read.
     """
     cohort = as_cohort(x, sample_dim)
     require_unweighted(cohort)
     op, entropy = cohort.operator(space), entropy_of(seed)
     if op.n < _LEAST_SAMPLES:
         raise InputError(f"Resampling needs at least {_LEAST_SAMPLES} samples, not {op.n}.")
-    count, basis = require_count("n_resamples", n_resamples, 19), scored(cohort, space, entropy)
-    found, k = spectrum(op, n_components, scores=False), n_components
+    count, basis = _require_resamples(n_resamples, op), scored(cohort, op, entropy)
+    k, route = n_components, planner.direct_route(op)
+    found = spectrum(op, k, method=route, scores=False)
     resampled = defer(_resample, basis, op.n, k, count, op.unit, maps, entropy)
     order = np.arange(k)
 
@@ -141,6 +146,13 @@ def eigen_inference(
     )
 
 
+def _require_resamples(n_resamples: Any, op: Operator) -> int:
+    count, rows = require_count("n_resamples", n_resamples, 19), min(op.n, max(op.p, MOST_ROWS))
+    if count * (rows + 6 * op.dtype.itemsize * min(op.n, op.p)) > Resources.current().memory:
+        raise InputError(f"{count:,} resamples do not fit the memory budget; lower n_resamples.")
+    return count
+
+
 class _Resampled(NamedTuple):
     corrected_eigenvalues: np.ndarray
     eigenvalue_se: np.ndarray
@@ -151,7 +163,7 @@ class _Resampled(NamedTuple):
     pivots: np.ndarray
     angles: np.ndarray
     variances: np.ndarray  # (k, r): Anderson's, along each eigenvector
-    roots: Any  # (k, q, r), if asked for: factors of the eigenvectors' bootstrap covariances
+    roots: list[np.ndarray]  # k of (q, r), if asked for: factors of the eigenvectors' covariances
 
 
 def _resample(
@@ -162,30 +174,37 @@ def _resample(
         raise InputError(
             f"The samples vary along too few directions to give errors for {k} components."
         )
-    width, leading = 1 + np.iscomplexobj(scores), scores[:, :k]
-    pivots, angles, deviations = np.empty((count, k)), np.empty((count, k)), []
-    for index, weights in enumerate(errors.resample_weights(len(scores), n, count, entropy)):
-        pivots[index] = errors.eigenvalue_pivots(leading, weights, n, unit)
-        moves = errors.resampled_eigenvectors(values, scores, weights, k) - np.eye(k, values.size)
-        angles[index] = 2 * np.arcsin(np.linalg.norm(moves, axis=1) / 2)
+    width, rng = 1 + np.iscomplexobj(scores), np.random.default_rng(entropy)
+    flips = 1 - 2 * rng.integers(2, size=(count, len(scores)), dtype=np.int8)
+    angles, roots = np.empty((count, k)), []
+    for j in range(k):
+        tangents = errors.eigenvector_errors(values, scores, n, j, flips)
+        angles[:, j] = np.arctan(length(tangents))
         if maps:
-            deviations.append(moves / np.sqrt(count))
+            roots.append(_covariance_root(tangents, j))
     variances = errors.anderson_variances(values, k) / n
     return _Resampled(
-        *errors.corrected_eigenvalues(values, scores, n, k, width),
+        *errors.corrected_eigenvalues(values, scores, n, k),
         eigenvalue_se_asymptotic=values[:k] * np.sqrt(2 / (width * n)),
         angle_se=np.sqrt((angles**2).mean(axis=0)),
         angle_se_asymptotic=np.sqrt(variances.sum(axis=1)),
         angle_df=width * variances.sum(axis=1) ** 2 / (variances**2).sum(axis=1),
-        pivots=pivots,
+        pivots=errors.eigenvalue_pivots(scores[:, :k], unit, count, rng),
         angles=angles,
         variances=variances,
-        roots=np.linalg.qr(np.stack(deviations, axis=1), mode="r") if maps else None,
+        roots=roots,
     )
 
 
+def _covariance_root(tangents: np.ndarray, j: int) -> np.ndarray:
+    """R, with R* R the mean square of the moves of the unit vector j along these `tangents`."""
+    own = np.eye(1, tangents.shape[1], j)
+    moves = (own + tangents) / length(own + tangents)[:, None] - own
+    return np.linalg.qr(moves, mode="r") / np.sqrt(len(moves))
+
+
 def _entry_errors(op: Operator, basis: Any, resampled: Any, k: int) -> Array:
-    """(2 k, p): the bootstrap's standard errors, then Anderson's."""
+    """(2 k, p): the resampled standard errors, then Anderson's."""
     vectors = as_array(basis, (min(op.n, op.p),) * 2, op.dtype, "vectors")
     if not op.wide:
         return as_array(defer(_on_features, vectors, resampled), (2 * k, op.p))
@@ -199,5 +218,5 @@ def _on_columns(columns: np.ndarray, weights: np.ndarray, resampled: _Resampled)
 
 
 def _on_features(vectors: np.ndarray, resampled: _Resampled) -> np.ndarray:
-    bootstrap = [np.linalg.norm(root @ vectors, axis=0) for root in resampled.roots]
-    return np.vstack([*bootstrap, np.sqrt(resampled.variances @ np.abs(vectors) ** 2)])
+    found = [np.linalg.norm(root @ vectors, axis=0) for root in resampled.roots]
+    return np.vstack([*found, np.sqrt(resampled.variances @ np.abs(vectors) ** 2)])

@@ -7,7 +7,7 @@ import numpy as np
 from dasksphere.engine import planner
 from dasksphere.engine.coordinates import coordinates
 from dasksphere.engine.lazy import defer
-from dasksphere.engine.operator import SINGLE_TOL
+from dasksphere.engine.operator import SINGLE_TOL, Operator
 from dasksphere.errors import InputError
 from dasksphere.labels.cohort import Cohort
 
@@ -25,15 +25,15 @@ def require_unweighted(cohort: Cohort) -> None:
         raise InputError("This inference takes each sample as one draw; leave out the weights.")
 
 
-def scored(cohort: Cohort, space: str, seed: int) -> Any:
-    """The deferred `Scored`. Of wide data it needs only the Gram matrix."""
-    op = cohort.operator(space)
+def scored(cohort: Cohort, op: Operator, seed: int) -> Any:
+    """The deferred `Scored` of the cohort's `op`. Of wide data it needs only the Gram matrix."""
     if op.wide:
         return defer(_from_coordinates, coordinates(op).rows)
     planner.choose(op, 1, "scatter", SINGLE_TOL)  # refuses a matrix beyond the memory budget
     picked = np.random.default_rng(seed).choice(op.n, min(op.n, MOST_ROWS), replace=False)
-    part = cohort.isel({cohort.sample_dim: np.sort(picked)}).operator(space)
-    rows = part.map_rows(np.asarray, shape=(op.p,), dtype=op.dtype)
+    part = cohort.isel({cohort.sample_dim: np.sort(picked)}) if op.n > MOST_ROWS else cohort
+    space = "sphere" if op.unit else "euclidean"
+    rows = part.operator(space).map_rows(np.asarray, shape=(op.p,), dtype=op.dtype)
     return defer(_from_scatter, op.scatter(), rows)
 
 

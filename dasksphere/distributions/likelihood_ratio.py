@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from dasksphere.distributions.base import Distribution
+from dasksphere.distributions.base import Distribution, Refit, Simulated
 from dasksphere.distributions.parameters import entropy_of
 from dasksphere.engine.lazy import as_array, defer
-from dasksphere.engine.operator import Operator
 from dasksphere.engine.resources import Resources
 from dasksphere.errors import InputError, require_count
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics.permutation import exceedance
-from dasksphere.numerics.sampling import congruent_sample
+from dasksphere.numerics.sampling import CongruentSampler
 
 _HELD_BY = {
     "Uniform": ("VonMisesFisher", "Watson", "Bingham", "FisherBingham", "Kent"),
@@ -27,8 +26,6 @@ _HELD_BY = {
     "ComplexBingham": ("ComplexBingham",),
 }
 _MOST_SIMULATED_VALUES = 10**11
-
-Family = tuple[type[Distribution], dict[str, Any]]
 
 
 class LikelihoodRatio(Result):
@@ -56,8 +53,10 @@ def likelihood_ratio_test(
     df, pvalue = alternative.n_parameters - null.n_parameters, None
     if count:
         _require_simulable(null, count)
-        families = [(type(model), model._options()) for model in (null, alternative)]
-        simulated = defer(_simulate, *null.terms(), families, null.p, n, count, entropy_of(seed))
+        # The statistic depends only on inner products, so the null's own axes are not needed.
+        sampler = defer(CongruentSampler, null.p, *null.terms(), n, null.dtype)
+        refits = null._refit(), alternative._refit()
+        simulated = defer(_simulate, sampler, *refits, null.p, count, entropy_of(seed))
         pvalue = as_array(defer(exceedance, statistic, simulated))
     return LikelihoodRatio(
         statistic=statistic,
@@ -111,14 +110,8 @@ def _statistic(null: float, alternative: float, n: float) -> float:
 
 
 def _simulate(
-    a: np.ndarray, g: np.ndarray, families: list[Family], p: int, n: int, count: int, entropy: int
+    sampler: CongruentSampler, null: Refit, alternative: Refit, p: int, count: int, entropy: int
 ) -> np.ndarray:
-    """The statistic depends only on inner products, so the axes' own directions are not needed."""
-    rng, statistics = np.random.default_rng(entropy), np.empty(count)
-    for index in range(count):
-        op = Operator.of(congruent_sample(p, a, g, n, families[0][0].dtype, rng), unit=True)
-        null, alternative = (
-            family._estimate(op, p, "exact", **options).loglik for family, options in families
-        )
-        statistics[index] = 2 * n * max(alternative - null, 0)
-    return statistics
+    rng = np.random.Generator(np.random.SFC64(entropy))
+    samples = (Simulated(sampler.draw(rng), p) for _ in range(count))
+    return np.array([2 * len(x.rows) * max(alternative(x) - null(x), 0) for x in samples])

@@ -1,12 +1,12 @@
 """How far Dryden's normal approximation (14) is from an exact model."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.labels.result import Result, Variable
-from dasksphere.numerics.constants import axes_contour, log_surface_area
+from dasksphere.numerics.constants import Contour, axes_contour, log_surface_area
 
 
 class NormalApproximation(Result):
@@ -20,10 +20,11 @@ class NormalApproximation(Result):
     moment_error = Variable("The largest relative error in the mean square along an axis")
     divergence = Variable("The log-likelihood per sample that the normal estimates would lose")
 
-    @classmethod
-    def of(cls, p: int, a: Array, g: Array, width: int) -> Self:
-        found = defer(_errors, p, a, g, width)
-        return cls(None, **{name: as_array(found, field=name) for name in _Errors._fields})
+
+def approximation_errors(p: int, a: Array, g: Array, width: int) -> NormalApproximation:
+    found = defer(_errors, p, a, g, width)
+    fields = {name: as_array(found, field=name) for name in _Errors._fields}
+    return NormalApproximation(None, **fields)
 
 
 class _Errors(NamedTuple):
@@ -34,18 +35,7 @@ class _Errors(NamedTuple):
 
 def _errors(p: int, a: np.ndarray, g: np.ndarray, width: int) -> _Errors:
     exact, dimension = axes_contour(p, a, g, width), width * p
-    means, squares = exact.means[: a.size], exact.squares[: a.size]
-
-    # The normal estimates from endless data, and their Kullback-Leibler divergence from the truth.
-    variances = squares if not g.any() else exact.mean_covariance.diagonal()[: a.size]
-    # Sigma is the identity off the axes, unless only one direction is left and so is estimated too.
-    floor = width / exact.squares[-1] if a.size == p - 1 and not g.any() else dimension
-    fitted_a = np.where(a == 0, 0, (floor - width / variances) / 2)
-    fitted_g = (dimension - 2 * fitted_a) * means
-    fitted = axes_contour(p, fitted_a, fitted_g, width)
-    gain = (a - fitted_a) @ squares + (g - fitted_g) @ means
-    divergence = max(float(gain - exact.log_constant + fitted.log_constant), 0.0)
-
+    divergence = _divergence(exact, p, a, g, width)
     if (2 * a >= dimension).any():
         return _Errors(np.inf, np.inf, divergence)
     variances = 1 / (dimension - 2 * a)
@@ -53,5 +43,18 @@ def _errors(p: int, a: np.ndarray, g: np.ndarray, width: int) -> _Errors:
     log_normal = np.log(2) / 2 + (dimension - 1) / 2 * np.log(2 * np.pi / dimension)
     log_normal += (width * np.log(dimension * variances) + g**2 * variances).sum() / 2
     log_exact = exact.log_constant + log_surface_area(dimension) - dimension / 2
-    normal_squares = width * variances + (g * variances) ** 2
-    return _Errors(log_normal - log_exact, np.abs(normal_squares / squares - 1).max(), divergence)
+    ratios = (width * variances + (g * variances) ** 2) / exact.squares[: a.size]
+    return _Errors(log_normal - log_exact, np.abs(ratios - 1).max(), divergence)
+
+
+def _divergence(exact: Contour, p: int, a: np.ndarray, g: np.ndarray, width: int) -> float:
+    """Kullback and Leibler's, of the normal estimates from endless data."""
+    means, squares, dimension = exact.means[: a.size], exact.squares[: a.size], width * p
+    variances = squares if not g.any() else exact.mean_covariance.diagonal()[: a.size]
+    # Sigma is the identity off the axes, unless only one direction is left and so is estimated too.
+    floor = width / exact.squares[-1] if a.size == p - 1 and not g.any() else dimension
+    fitted_a = np.where(a == 0, 0, (floor - width / variances) / 2)
+    fitted_g = (dimension - 2 * fitted_a) * means
+    fitted = axes_contour(p, fitted_a, fitted_g, width)
+    gain = (a - fitted_a) @ squares + (g - fitted_g) @ means
+    return max(float(gain - exact.log_constant + fitted.log_constant), 0.0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from scipy.optimize import brentq
-from scipy.special import chdtri, chndtr, fdtri, ndtri
+from scipy.special import chdtri, chndtr, fdtri, ndtri, stdtrit
 
 from dasksphere.distributions.eigen import EigenInference, eigen_inference
 from dasksphere.distributions.eigenbasis import require_unweighted
@@ -17,8 +17,7 @@ from dasksphere.errors import InputError, require_choice, require_count, require
 from dasksphere.labels.axes import Features, labelled
 from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
-from dasksphere.numerics.bases import BASES, orthonormal_rows
-from dasksphere.numerics.sphere import unit
+from dasksphere.numerics.bases import BASES, orthonormal_basis
 
 FUNCTION = "function"
 _PAIR = (FUNCTION, f"{FUNCTION}_2")
@@ -34,6 +33,7 @@ class Projection(Result):
     basis = Variable("Orthonormal basis functions: the columns of Dryden's P")
     coordinates = Variable("sqrt(p) P* x for each sample")
     covariance = Variable("The mean of v v*: the Wishart estimate of Sigma_h")
+    covariance_se = Variable("Its standard errors, from the samples' fourth moments")
     covariance_se_asymptotic = Variable("Its standard errors under the Wishart distribution")
     kappa = Variable("The length of the mean of v: Dryden's (17)")
     direction = Variable("The direction of the mean of v: Dryden's (17)")
@@ -47,16 +47,20 @@ class Projection(Result):
             self.coordinates, count, space="euclidean", sample_dim=sample_dim, **options
         )
 
-    def kappa_interval(self, level: float = 0.95) -> xr.DataArray:
-        """(bound,): from the von Mises-Fisher law n kappa_hat^2 ~ chi-squared_h(n kappa^2)."""
+    def kappa_interval(self, level: float = 0.95, method: str = "calibrated") -> xr.DataArray:
+        """(bound,): an interval for the length of the true mean of v.
+
+        By default it is a jackknife's, for any covariance. The "asymptotic" one inverts the law
+        n kappa_hat^2 ~ chi-squared_h(n kappa^2) of a diffuse von Mises-Fisher model.
+        """
+        require_choice("method", method, METHODS)
         self._require_real()
-        ends = defer(
-            _kappa_bounds,
-            self.kappa.data,
-            self.n,
-            len(self.basis),
-            require_fraction("level", level),
-        )
+        level = require_fraction("level", level)
+        if method == "asymptotic":
+            ends = defer(_chi_bounds, self.kappa.data, self.n, len(self.basis), level)
+        else:
+            require_count("The number of samples", self.n, least=3)
+            ends = defer(_jackknife_bounds, self.coordinates.data, level)
         return bounds(0.0, 0.0).copy(data=as_array(ends, (2,))).rename("kappa")
 
     def confidence_region(self, level: float = 0.95, method: str = "calibrated") -> DirectionRegion:
@@ -103,13 +107,14 @@ def project(
     op, rows = cohort.operator(), _basis_rows(cohort.features, basis, n_functions)
     coordinates, h = np.sqrt(op.p) * op.inner(rows), len(rows)
     found, dtype, order = defer(_estimates, coordinates), coordinates.dtype, np.arange(h)
-    pair: dict[Hashable, Any] = dict.fromkeys(_PAIR, order)
+    pair = xr.Coordinates(dict.fromkeys(_PAIR, order))
     return Projection(
         cohort.features,
         basis=cohort.features.label(rows, FUNCTION, function=order),
         coordinates=cohort.samples.label(coordinates, FUNCTION, function=order),
         covariance=labelled(as_array(found, (h, h), dtype, "covariance"), _PAIR, pair),
-        covariance_se_asymptotic=labelled(as_array(found, (h, h), field="errors"), _PAIR, pair),
+        covariance_se=labelled(as_array(found, (h, h), field="errors"), _PAIR, pair),
+        covariance_se_asymptotic=labelled(as_array(found, (h, h), field="wishart"), _PAIR, pair),
         kappa=as_array(found, field="kappa"),
         direction=labelled(as_array(found, (h,), dtype, "direction"), (FUNCTION,), function=order),
         n=op.n,
@@ -131,29 +136,42 @@ def _basis_rows(features: Features, basis: Any, count: int | None) -> np.ndarray
         raise InputError("n_functions is for a named basis; leave it out with your own.")
     rows = features.flatten(basis, "basis")
     rows = numbers("basis", rows, complex if np.iscomplexobj(rows) else float)
-    rows = rows.reshape(-1, features.p)
-    if not (len(rows) and rows.any(axis=1).all()) or np.linalg.matrix_rank(unit(rows)) < len(rows):
-        raise InputError("The basis functions must be independent on the features; use fewer.")
-    return orthonormal_rows(rows)
+    require_count("The number of basis functions", rows.size // features.p)
+    return orthonormal_basis(rows.reshape(-1, features.p))
 
 
 class _Estimates(NamedTuple):
     covariance: np.ndarray
     errors: np.ndarray
+    wishart: np.ndarray
     kappa: float
     direction: np.ndarray
 
 
 def _estimates(v: np.ndarray) -> _Estimates:
-    covariance, mean = v.T @ v.conj() / len(v), v.mean(axis=0)
-    variances = np.outer(covariance.diagonal().real, covariance.diagonal().real)
+    n, squares = len(v), np.abs(v) ** 2
+    covariance, mean = v.T @ v.conj() / n, v.mean(axis=0)
+    observed = np.maximum(squares.T @ squares / n - np.abs(covariance) ** 2, 0) / max(n - 1, 1)
+    wishart = np.outer(covariance.diagonal().real, covariance.diagonal().real) / n
     if not np.iscomplexobj(v):
-        variances += covariance**2
+        wishart += covariance**2 / n
     kappa = float(np.linalg.norm(mean))
-    return _Estimates(covariance, np.sqrt(variances / len(v)), kappa, mean / (kappa or np.inf))
+    direction = mean / (kappa or np.inf)
+    return _Estimates(covariance, np.sqrt(observed), np.sqrt(wishart), kappa, direction)
 
 
-def _kappa_bounds(kappa: float, n: int, h: int, level: float) -> np.ndarray:
+def _jackknife_bounds(v: np.ndarray, level: float) -> np.ndarray:
+    """The mean of v_i . v_j over pairs is free of the bias in the squared length of the mean."""
+    n, mean = len(v), v.mean(axis=0)
+    size, squares = np.linalg.norm(mean), np.vecdot(v - mean, v - mean)
+    with_others = ((n - 2) * (v - mean) @ mean - squares) / (n - 1)  # up to a constant
+    error = 2 * np.sqrt(n - 1) / (n - 2) * with_others.std()
+    reach = stdtrit(n - 1, (1 + level) / 2) * error / (2 * size or np.inf)
+    ends = np.maximum(size + np.array([-reach, reach]), 0)
+    return np.sqrt(np.maximum(ends**2 - squares.mean() / (n - 1), 0))
+
+
+def _chi_bounds(kappa: float, n: int, h: int, level: float) -> np.ndarray:
     """The two kappas under which the estimate would lie in one tail or the other."""
     observed, shares = np.sqrt(n) * kappa, np.array([1 + level, 1 - level]) / 2
     if observed**2 > 1e6 * h:  # the noncentral chi is normal here, and its series is too long

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dasksphere.distributions.base import Distribution, Estimate, Terms
+from dasksphere.distributions.base import Distribution, Estimate, Refit, Simulated, Terms
 from dasksphere.engine.lazy import Array
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import require_count
@@ -31,8 +31,11 @@ class Uniform(Distribution):
         return cls._fit(x, method, weights, sample_dim)
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
         return Estimate(np.zeros(()), 0, {})
+
+    def _refit(self) -> Refit:
+        return _no_gain
 
     def terms(self) -> Terms:
         return Terms(np.zeros(1), np.zeros(1))
@@ -45,3 +48,7 @@ class ComplexUniform(Uniform):
     """The uniform distribution on the unit sphere in `p` complex dimensions."""
 
     width, dtype = 2, complex
+
+
+def _no_gain(sample: Simulated) -> float:
+    return 0.0

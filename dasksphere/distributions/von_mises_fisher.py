@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from dasksphere.distributions import parameters
-from dasksphere.distributions.base import Distribution, Estimate, Terms, require_variation
+from dasksphere.distributions.base import Distribution, Estimate, Refit, Simulated, Terms
+from dasksphere.distributions.existence import require_variation
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.labels.result import Variable
-from dasksphere.numerics.concentrations import von_mises_fisher_kappa
+from dasksphere.numerics.concentrations import fit_von_mises_fisher
 from dasksphere.numerics.constants import von_mises_fisher_log_constant
 from dasksphere.numerics.sphere import COINCIDENT
 
@@ -47,10 +48,13 @@ class VonMisesFisher(Distribution):
         return (self.kappa / np.sqrt(self.p)).rename("dryden_kappa")
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        found = defer(_solve, op.mean(), p, method)
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
+        found = defer(_solve, op.mean(), op.p, method)
         mu, kappa = as_array(found, (op.p,), field="mu"), as_array(found, field="kappa")
-        return Estimate(as_array(found, field="loglik"), p, {"mu": mu, "kappa": kappa})
+        return Estimate(as_array(found, field="loglik"), op.p, {"mu": mu, "kappa": kappa})
+
+    def _refit(self) -> Refit:
+        return _loglik
 
     def terms(self) -> Terms:
         return Terms(np.zeros(1), self.kappa.data[None])
@@ -70,6 +74,13 @@ def _solve(mean: np.ndarray, p: int, method: str) -> _Solution:
     if resultant < COINCIDENT:
         return _Solution(np.full_like(mean, np.nan), 0.0, 0.0)
     require_variation(1 - resultant**2, rank=0)
-    kappa = float(von_mises_fisher_kappa(p, resultant)) if method == "exact" else p * resultant
-    loglik = kappa * resultant - float(von_mises_fisher_log_constant(p, kappa))
+    if method == "exact":
+        kappa, loglik = map(float, fit_von_mises_fisher(p, resultant))
+    else:
+        kappa = p * resultant  # (17), on the whole basis
+        loglik = kappa * resultant - float(von_mises_fisher_log_constant(p, kappa))
     return _Solution(mean / resultant, kappa, loglik)
+
+
+def _loglik(sample: Simulated) -> float:
+    return _solve(sample.rows.mean(axis=0), sample.p, "exact").loglik

@@ -1,22 +1,21 @@
 """The real and complex Watson distributions (Dryden 2005, sections 4.3 and 4.6)."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
 from dasksphere.distributions import parameters
-from dasksphere.distributions.base import (
+from dasksphere.distributions.base import Distribution, Estimate, Refit, Simulated, Terms
+from dasksphere.distributions.bingham import leading_shares, solve_groups
+from dasksphere.distributions.existence import (
     LEAST_SHARE,
-    Distribution,
-    Estimate,
-    Terms,
     require_rank,
     require_variation,
     sample_count,
 )
-from dasksphere.distributions.bingham import leading_shares, solve_groups
 from dasksphere.engine.lazy import Array, as_array, defer
 from dasksphere.engine.operator import Operator
 from dasksphere.engine.spectrum import spectrum
@@ -30,6 +29,7 @@ class _Watson(Distribution):
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return 1
 
     @property
@@ -58,9 +58,9 @@ class _Watson(Distribution):
         return cls._fit(x, method, weights, sample_dim, rank=rank, kind=kind)._replace(kind=kind)
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
-        rank, kind = require_rank(options["rank"], sample_count(op), p), options["kind"]
-        has_girdle = sample_count(op) >= p
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
+        n, p, kind = sample_count(op), op.p, options["kind"]
+        rank, has_girdle = require_rank(options["rank"], n, p), n >= p
         if kind == "girdle" and not has_girdle:
             raise InputError(
                 f"A girdle fit does not exist with fewer samples than the {p} features."
@@ -78,8 +78,8 @@ class _Watson(Distribution):
             as_array(solution, field="loglik"), cls.width * rank * (p - rank) + 1, fields
         )
 
-    def _options(self) -> dict[str, Any]:
-        return {"rank": self.rank, "kind": self.kind}
+    def _refit(self) -> Refit:
+        return partial(_loglik, self.rank, self.kind, self.width)
 
     def terms(self) -> Terms:
         return Terms(self.kappa.data * np.ones(self.rank), np.zeros(self.rank))
@@ -96,6 +96,7 @@ class Watson(_Watson):
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.axes)
 
     def frame(self) -> Array:
@@ -114,10 +115,10 @@ class ComplexWatson(_Watson):
         self._define(features, mu=mu, kappa=parameters.concentration("kappa", kappa))
 
     @classmethod
-    def _estimate(cls, op: Operator, p: int, method: str, **options: Any) -> Estimate:
+    def _estimate(cls, op: Operator, method: str, **options: Any) -> Estimate:
         if options["rank"] != 1:
             raise InputError("ComplexWatson has one axis. For a higher rank use ComplexBingham.")
-        found = super()._estimate(op, p, method, **options)
+        found = super()._estimate(op, method, **options)
         axes, kappa = found.parameters["axes"], found.parameters["kappa"]
         return found._replace(parameters={"mu": axes[0], "kappa": kappa})
 
@@ -149,12 +150,18 @@ def _likelier(values: np.ndarray, rank: int, kind: str, width: int, method: str)
     girdle = _on_axes(np.maximum(values, LEAST_SHARE), p - 1 - np.arange(rank), p, width, method)
     if bipolar is not None and bipolar.loglik >= girdle.loglik - 1e-12:
         return bipolar
-    if values[-1] <= LEAST_SHARE:
+    if values[-rank:].sum() <= LEAST_SHARE:
         raise InputError(
             "The samples lie in a subspace, so the girdle's concentration is infinite and its fit "
             "does not exist. Drop the redundant features, or ask for kind='bipolar'."
         )
     return girdle
+
+
+def _loglik(rank: int, kind: str, width: int, sample: Simulated) -> float:
+    if kind == "bipolar" or len(sample.rows) < sample.p:
+        return _bipolar(sample.eigenvalues, rank, sample.p, width, "exact").loglik
+    return _likelier(sample.eigenvalues, rank, kind, width, "exact").loglik
 
 
 def _chosen(vectors: np.ndarray, solution: _Solution) -> np.ndarray:

@@ -4,6 +4,8 @@ Each solver is Newton's method on a form of the moment equations that is nearly 
 diffuse to concentrated data. Leading axes hold separate problems, such as a mixture's components.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,26 +17,36 @@ _TOLERANCE = 1e-8
 _MAX_STEPS = 50
 
 
-def von_mises_fisher_kappa(p: int, resultant: ArrayLike) -> np.ndarray:
+class Solution(NamedTuple):
+    concentrations: np.ndarray
+    loglik: np.ndarray  # per sample, against the uniform measure
+
+
+def fit_von_mises_fisher(p: int, resultant: ArrayLike) -> Solution:
     """The kappa for each mean resultant length, which must lie in [0, 1)."""
     resultant = np.asarray(resultant, float)
     r = np.where(resultant > 0, resultant, 0.5)
-    target = r / ((1 - r) * (1 + r))
-    kappa = target * (p - r**2)
+    observed = (1 - r) * (1 + r)
+    kappa = r * (p - r**2) / observed
     for _ in range(_MAX_STEPS):
         contour = Contour(0.0, [p], kappa[..., None])
         mean, variance = contour.means[..., 0], contour.mean_covariance[..., 0, 0]
         spread = (p - 1) * mean / kappa + variance  # 1 - mean^2, without the cancellation
-        residual = np.log(target * spread / mean)
+        residual = np.log(r * spread / (observed * mean))
         # The true slope stays near 1; the clip matters only once rounding has taken the variance.
-        slope = np.clip(kappa * variance * (1 + mean**2) / (mean * spread), 0.5, 2)
+        slope = (kappa * variance * (1 + mean**2) / (mean * spread)).clip(0.5, 2)
         kappa = kappa * np.exp(residual / slope)
-        if np.all(np.abs(residual) < _TOLERANCE):
-            return np.where(resultant > 0, kappa, 0.0)
+        if (np.abs(residual) < _TOLERANCE).all():
+            loglik = contour.loglik(observed[..., None], r[..., None])
+            return Solution(kappa * (resultant > 0), loglik * (resultant > 0))
     raise ConvergenceError("The von Mises-Fisher concentration did not converge.", kappa)
 
 
-def bingham_concentrations(shares: ArrayLike, multiplicities: ArrayLike) -> np.ndarray:
+def von_mises_fisher_kappa(p: int, resultant: ArrayLike) -> np.ndarray:
+    return fit_von_mises_fisher(p, resultant).concentrations
+
+
+def fit_bingham(shares: ArrayLike, multiplicities: ArrayLike) -> Solution:
     """The concentrations (..., groups), the last at 0, under which group j has mean square share j.
 
     `shares` (..., groups) are positive and sum to 1. `multiplicities` count real coordinates.
@@ -52,8 +64,8 @@ def bingham_concentrations(shares: ArrayLike, multiplicities: ArrayLike) -> np.n
         scaled = contour.square_covariance / (squares[..., None] * squares[..., None, :])
         step = np.linalg.solve(np.where(both_free, scaled, np.eye(m.size)), residual[..., None])
         a = a + step[..., 0] / squares
-        if np.all(np.abs(residual) < _TOLERANCE):
-            return a - a[..., -1:]
+        if (np.abs(residual) < _TOLERANCE).all():
+            return Solution(a - a[..., -1:], contour.loglik(shares))
     raise ConvergenceError("The Bingham concentrations did not converge.", a - a[..., -1:])
 
 
@@ -64,4 +76,4 @@ def watson_kappa(p: int, share: ArrayLike, rank: int = 1, width: int = 1) -> np.
     """
     share = np.asarray(share, float)
     shares = np.stack([share, 1 - share], axis=-1)
-    return bingham_concentrations(shares, [width * rank, width * (p - rank)])[..., 0]
+    return fit_bingham(shares, [width * rank, width * (p - rank)]).concentrations[..., 0]

@@ -11,6 +11,7 @@ A complex coordinate is a group of two.
 """
 
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,39 +30,38 @@ def log_surface_area(p: int) -> float:
     return float(np.log(2) + p / 2 * np.log(np.pi) - gammaln(p / 2))
 
 
-def saddle_distances(a: np.ndarray, m: np.ndarray, g: np.ndarray | float = 0.0) -> np.ndarray:
-    """The distances s - a_j from the real saddle of K. The last axis runs over the groups."""
+class Saddle(NamedTuple):
+    distances: np.ndarray  # s - a_j
+    slope: np.ndarray  # K'(s), which is nearly 0
+    curvature: np.ndarray  # K''(s)
+
+
+def saddle(a: np.ndarray, m: np.ndarray, g: np.ndarray | float = 0.0) -> Saddle:
+    """The real saddle of K. The last axis runs over the groups."""
     gaps = a.max(axis=-1, keepdims=True) - a
     # K' is concave, so Newton's method climbs to its root from the largest one-group root.
     d = gaps + ((m / 2 + np.hypot(m / 2, g)) / 2 - gaps).max(axis=-1, keepdims=True)
-    for _ in range(100):
-        slope, curvature = _slope_and_curvature(d, m, g)
-        if np.all(slope**2 <= 1e-8 * curvature):
-            break
+    while True:
+        central, offset = m / (2 * d), (g / (2 * d)) ** 2
+        slope = 1 - (central + offset).sum(axis=-1, keepdims=True)
+        curvature = ((central + 2 * offset) / d).sum(axis=-1, keepdims=True)
+        if not (-slope > 1e-4 * np.sqrt(curvature) + 1e-14).any():
+            return Saddle(d, slope, curvature)
         d = d - slope / curvature
-    return d
-
-
-def _slope_and_curvature(
-    d: np.ndarray, m: np.ndarray, g: np.ndarray | float
-) -> tuple[np.ndarray, np.ndarray]:
-    central, offset = m / (2 * d), (g / (2 * d)) ** 2
-    slope = 1 - (central + offset).sum(axis=-1, keepdims=True)
-    return slope, ((central + 2 * offset) / d).sum(axis=-1, keepdims=True)
 
 
 class Contour:
     """The constant and moments of the density exp(sum a_j q_j + g_j t_j) on the sphere.
 
     `a`, `m` and `g` broadcast to (..., groups); leading axes hold separate models. `m` is one
-    vector of positive multiplicities, which sum to the real dimension.
+    vector of positive multiplicities, which sum to the real dimension. `distances` holds the
+    d_j = s - a_j at the saddle.
     """
 
     def __init__(self, a: ArrayLike, m: ArrayLike, g: ArrayLike = 0.0) -> None:
         self._m = np.asarray(m, float)
-        a, g, _ = np.broadcast_arrays(np.asarray(a, float), np.asarray(g, float), self._m)
-        d = saddle_distances(a, self._m, g)
-        slope, curvature = _slope_and_curvature(d, self._m, g)
+        a, g = np.asarray(a, float) + np.zeros(self._m.size), np.asarray(g, float)
+        d, slope, curvature = saddle(a, self._m, g)
         shift = _PATH / np.sqrt(curvature)
         u = shift[..., None, :] / d[..., None]
         # K(s) - K(saddle), with each term's linear part collected in the slope so nothing cancels.
@@ -70,9 +70,10 @@ class Contour:
         total = terms.real.sum(axis=-1, keepdims=True)
 
         half = self._m.sum() / 2
-        height = (g**2 / (4 * d) - self._m / 2 * np.log(d / half)).sum(axis=-1)
         width = np.log(total / np.sqrt(curvature))[..., 0]
-        self._log_integral = a.max(axis=-1) + (d.min(axis=-1) - half + height + width)
+        self._log_integral = width - half - (self._m / 2 * np.log(d / half)).sum(axis=-1)
+        self._height = a.max(axis=-1) + d.min(axis=-1) + (g**2 / (4 * d)).sum(axis=-1)
+        self.distances, self._centers = d, g / (2 * d)
         self._weights = (terms / total)[..., None, :]
         # Given s, each coordinate acts as a normal variable with this variance and mean.
         self._variance = 1 / (2 * d[..., None] * (1 + u))
@@ -81,7 +82,17 @@ class Contour:
     @property
     def log_constant(self) -> np.ndarray:
         """(...): the log of the mean of the density's kernel under the uniform distribution."""
-        return self._log_integral - _uniform_log_integral(float(self._m.sum()))
+        return self._height + self._log_scale
+
+    def loglik(self, variances: ArrayLike, means: ArrayLike = 0.0) -> np.ndarray:
+        """(...): the mean log density, against the uniform measure, of unit vectors.
+
+        Their t_j have these `means`, about which each group has these total `variances`. On the
+        sphere the kernel is a normal one, exp(-sum d_j |x_j - g_j / 2 d_j|^2), times a constant.
+        In that form no large terms cancel, however concentrated the model.
+        """
+        squares = variances + (means - self._centers) ** 2
+        return -(self.distances * squares).sum(axis=-1) - self._log_scale
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -91,28 +102,40 @@ class Contour:
     @cached_property
     def squares(self) -> np.ndarray:
         """(..., groups): E q_j, the derivative of the log constant in a_j."""
-        return self._average(self._square)
+        return self._average(self._square(self._mean))
 
     @cached_property
     def square_covariance(self) -> np.ndarray:
         """(..., groups, groups): the covariance of q."""
-        within = 2 * self._m[:, None] * self._variance**2 + 4 * self._variance * self._mean**2
-        return self._covariance(self._square, self._square, within)
+        return self._square_covariance(self._mean)
 
     @cached_property
     def mean_covariance(self) -> np.ndarray:
         """(..., groups, groups): the covariance of t."""
         return self._covariance(self._mean, self._mean, self._variance)
 
-    @cached_property
-    def covariance(self) -> np.ndarray:
-        """(..., 2 groups, 2 groups): the covariance of (q, t), the Hessian in (a, g)."""
-        cross = self._covariance(self._square, self._mean, 2 * self._variance * self._mean)
-        return np.block([[self.square_covariance, cross], [cross.mT, self.mean_covariance]])
+    def moments_about(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean (2 groups,) and covariance of (q, t), with each t_j measured from `origin`.
 
-    @cached_property
-    def _square(self) -> np.ndarray:
-        return self._m[:, None] * self._variance + self._mean**2
+        Near a tight mode t and t^2 are almost collinear, unless they are taken about it.
+        """
+        mean = self._mean - origin[:, None]
+        square = self._square(mean)
+        cross = self._covariance(square, mean, 2 * self._variance * mean)
+        covariance = [[self._square_covariance(mean), cross], [cross.T, self.mean_covariance]]
+        return self._average(np.vstack([square, mean])), np.block(covariance)
+
+    @property
+    def _log_scale(self) -> np.ndarray:
+        return self._log_integral - _uniform_log_integral(float(self._m.sum()))
+
+    def _square(self, mean: np.ndarray) -> np.ndarray:
+        return self._m[:, None] * self._variance + mean**2
+
+    def _square_covariance(self, mean: np.ndarray) -> np.ndarray:
+        square = self._square(mean)
+        within = 2 * self._m[:, None] * self._variance**2 + 4 * self._variance * mean**2
+        return self._covariance(square, square, within)
 
     def _average(self, values: np.ndarray) -> np.ndarray:
         return (self._weights * values).real.sum(axis=-1)
@@ -127,7 +150,8 @@ class Contour:
 @lru_cache(maxsize=256)
 def _uniform_log_integral(p: float) -> float:
     """Dividing by this stands for Gamma(p/2), whose logarithm would cancel at large p."""
-    return float(Contour([0.0], [p])._log_integral)
+    uniform = Contour([0.0], [p])
+    return float(uniform._height + uniform._log_integral)
 
 
 def _log1p(u: np.ndarray) -> np.ndarray:

@@ -1,31 +1,36 @@
 """The sampling error of the leading eigenvalues and eigenvectors of a scatter matrix.
 
 Everything is in the matrix's own eigenbasis, where it is diag(values), eigenvector j is the jth
-unit vector, and the samples are their scores. So wide data need only their Gram matrix.
+unit vector, and the samples are their scores (m, r). So wide data need only their Gram matrix.
+The scores may be those of a random m of the n samples.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-_DENSE_SIZE = 80
-_SPARE_COLUMNS = 4
-_KRYLOV_DEPTH = 3
+from dasksphere.numerics.panels import pieces
+from dasksphere.numerics.spectra import EPS
+
+_BATCH = 128  # resamples
 
 
 def anderson_variances(values: np.ndarray, k: int) -> np.ndarray:
     """(k, r): n times the variance of eigenvector j along each other one; V_j of Dryden's (16)."""
-    gaps = np.subtract.outer(values[:k], values) ** 2
-    variances = np.divide(
-        np.outer(values[:k], values), gaps, out=np.full(gaps.shape, np.inf), where=gaps > 0
-    )
-    np.fill_diagonal(variances, 0)
-    return variances
+    ratios = np.array([_gap_ratios(values, j) for j in range(k)])
+    return ratios * (1 + ratios)
+
+
+def _gap_ratios(values: np.ndarray, j: int) -> np.ndarray:
+    """(r,): w_i / (w_j - w_i) for the eigenvalues w, and 0 at j itself."""
+    gaps = values[j] - values
+    ratios = values / np.where(gaps == 0, EPS * values[j], gaps)
+    ratios[j] = 0
+    return ratios
 
 
 def corrected_eigenvalues(
-    values: np.ndarray, scores: np.ndarray, n: int, k: int, width: int
+    values: np.ndarray, scores: np.ndarray, n: int, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first `k` eigenvalues without their bias, and their standard errors.
 
@@ -33,20 +38,15 @@ def corrected_eigenvalues(
     w_i / (w_j - w_i). That stays true when p is comparable to n, where the bootstrap's estimate of
     the bias fails. The same terms add to the variance that the scores' fourth moments give.
     """
-    gaps = np.subtract.outer(values[:k], values)
+    gaps, width = np.subtract.outer(values[:k], values), 1 + np.iscomplexobj(scores)
     # A gap within its own sampling error says nothing, and must not blow up the sum.
     repulsion = values * gaps / (gaps**2 + np.outer(values[:k], values) / n)
-    mean = repulsion.sum(axis=1) / n
-    added = 2 / width * ((repulsion**2).sum(axis=1) / n - mean**2) / (1 + mean) ** 2
-    spread = (np.abs(scores[:, :k]) ** 2).var(axis=0) / values[:k] ** 2
+    mean = repulsion.sum(axis=1) / (n - 1)
+    spread = np.maximum((repulsion**2).sum(axis=1) / (n - 1) - mean**2, 0)
+    added = 2 / width * spread / (1 + mean) ** 2
+    observed = (np.abs(scores[:, :k]) ** 2).var(axis=0) / values[:k] ** 2
     corrected = values[:k] / (1 + mean)
-    return corrected, corrected * np.sqrt((spread + added) / n)
-
-
-def resample_weights(m: int, n: int, count: int, seed: int) -> Iterator[np.ndarray]:
-    """The weights of `m` rows in each of `count` resamples of size `n`."""
-    rng, equal = np.random.default_rng(seed), np.full(m, 1 / m)
-    return (rng.multinomial(n, equal) / n for _ in range(count))
+    return corrected, corrected * np.sqrt((observed + added) / n)
 
 
 def unbounded(values: Any, unit: bool) -> tuple[Any, Any]:
@@ -55,49 +55,73 @@ def unbounded(values: Any, unit: bool) -> tuple[Any, Any]:
     return np.log(values / room), 1 / (values * room)
 
 
-def eigenvalue_pivots(scores: np.ndarray, weights: np.ndarray, n: int, unit: bool) -> np.ndarray:
-    """(k,): one resample's studentised error in the mean of each column's squares."""
-    squares = np.abs(scores) ** 2
-    mean = weights @ squares
-    error = np.sqrt(weights @ (squares - mean) ** 2 / n)
-    (moved, slope), (original, _) = unbounded(mean, unit), unbounded(squares.mean(axis=0), unit)
-    return (moved - original) / np.maximum(slope * error, np.finfo(float).eps)
-
-
-def resampled_eigenvectors(
-    values: np.ndarray, scores: np.ndarray, weights: np.ndarray, k: int
+def eigenvalue_pivots(
+    scores: np.ndarray, unit: bool, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(k, r): one resample's eigenvectors, each turned towards its original.
+    """(count, k): each resample's studentised error in the mean of each column's squares."""
+    squares, m = np.abs(scores) ** 2, len(scores)
+    original = squares.mean(axis=0)
+    powers = np.hstack([squares - original, (squares - original) ** 2]) / m
+    sums = [np.bincount(rng.integers(m, size=m), minlength=m) @ powers for _ in range(count)]
+    shift, square = np.hsplit(np.array(sums), 2)
+    error = np.sqrt(np.maximum(square - shift**2, 0) / m)
+    # A resample of sparse data may miss a component altogether.
+    means = np.clip(original + shift, EPS * original, 1 - EPS if unit else np.inf)
+    moved, slope = unbounded(means, unit)
+    return (moved - unbounded(original, unit)[0]) / np.maximum(slope * error, EPS)
 
-    If `scores` (m, r) are only a random part of the data, their resampling error is added to the
-    scatter matrix of the whole.
-    """
-    vectors = _leading_vectors(values, scores, weights - 1 / len(scores), k)
-    turn = np.sign(vectors.diagonal()).conj()
-    return (vectors * np.where(turn == 0, 1, turn)).T
 
-
-def _leading_vectors(
-    values: np.ndarray, scores: np.ndarray, change: np.ndarray, k: int
+def eigenvector_errors(
+    values: np.ndarray, scores: np.ndarray, n: int, j: int, flips: np.ndarray
 ) -> np.ndarray:
-    """The leading eigenvectors, as columns, of diag(values) + sum change_i z_i z_i*.
+    """(count, r): draws of the error of eigenvector j, each as long as the tangent of its angle.
 
-    A large matrix is never formed: they lie close to the first unit vectors, and are taken
-    from a few Krylov steps that start there.
+    Split the Gram matrix as s s* + H, where s holds the scores on the true axis. If s has the
+    coordinates t in the eigenbasis of H, and H has the gap ratios r, then at any n and p
+
+        tan^2(angle) = sum |t_i|^2 r_i (1 + r_i) / sum |t_i|^2 (1 + r_i).
+
+    For large n that is Dryden's (16). The other sample components stand in for H, and each row of
+    `flips` (count, m) draws t by changing the signs of the scores. Resampling with replacement
+    would also vary the length of s, which in wide data overstates the spread many times.
     """
-    width = k + _SPARE_COLUMNS
-    if values.size <= max(_DENSE_SIZE, (_KRYLOV_DEPTH + 1) * width):
-        matrix = np.diag(values) + (scores.T * change) @ scores.conj()
-        return np.linalg.eigh(matrix).eigenvectors[:, : -k - 1 : -1]
+    t = _flipped_coordinates(values, scores, n, j, flips)
+    squares, ratios = np.abs(t) ** 2, _gap_ratios(values, j)
+    allowance = _student_allowance(squares @ (ratios * (1 + ratios)), n)[:, None]
+    floor, ratios = ratios.sum() / (n - 1), np.tile(ratios, (len(t), 1))
+    near = [i for i in (j - 1, j + 1) if 0 <= i < values.size]
+    ratios[:, near] = _unrepelled(ratios[:, near], floor, allowance * squares[:, near])
+    total = np.maximum(1 + np.vecdot(squares, ratios), EPS)[:, None]
+    return t * np.copysign(np.sqrt(allowance * np.abs(ratios * (1 + ratios)) / total), ratios)
 
-    def times(block: np.ndarray) -> np.ndarray:
-        return values[:, None] * block + scores.T @ (
-            change[:, None] * (scores @ block.conj()).conj()
-        )
 
-    basis = np.eye(values.size, width, dtype=scores.dtype)
-    images = times(basis)
-    for _ in range(_KRYLOV_DEPTH):
-        block = np.linalg.qr(np.hstack([basis, images[:, -width:]])).Q[:, -width:]
-        basis, images = np.hstack([basis, block]), np.hstack([images, times(block)])
-    return basis @ np.linalg.eigh(basis.conj().T @ images).eigenvectors[:, : -k - 1 : -1]
+def _flipped_coordinates(
+    values: np.ndarray, scores: np.ndarray, n: int, j: int, flips: np.ndarray
+) -> np.ndarray:
+    """(count, r): the direction of the flipped scores j, among the scores of other components."""
+    own = scores[:, j] / (np.linalg.norm(scores[:, j]) or 1.0)
+    products = own.conj()[:, None] * (scores / np.sqrt(n * np.where(values > 0, values, np.inf)))
+    parts = np.ascontiguousarray(products).view(float)
+    t = np.vstack([flips[rows] @ parts for rows in pieces(len(flips), len(own), _BATCH)])
+    t = t.view(products.dtype)
+    t /= np.sqrt(np.maximum(1 - np.abs(t[:, [j]]) ** 2, EPS))
+    t[:, j] = 0
+    return t
+
+
+def _student_allowance(squared_errors: np.ndarray, n: int) -> np.ndarray:
+    """Flips take the spread as known. Judging each draw by what it leaves over gives Student's."""
+    shares = squared_errors / (squared_errors.mean() or 1.0)
+    return (n - 2) / np.maximum(n - 1 - shares, EPS)
+
+
+def _unrepelled(ratios: np.ndarray, floor: float, squares: np.ndarray) -> np.ndarray:
+    """A neighbour's gap ratio before the two components mixed, which widened their gap.
+
+    Mixing by phi divides the gap by cos^2(phi), where sin(2 phi) is twice the first-order angle.
+    If no phi solves that, the two cannot be told apart. Their common `floor` does not mix them.
+    """
+    above = (ratios - floor) / (1 + floor)
+    sine_squared = 4 * squares * np.maximum(above * (1 + above), 0)
+    narrowing = np.where(sine_squared < 1, (1 + np.sqrt(np.abs(1 - sine_squared))) / 2, EPS)
+    return (ratios + (1 - narrowing)) / narrowing

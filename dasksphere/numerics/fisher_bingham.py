@@ -11,8 +11,10 @@ import numpy as np
 from scipy.linalg import null_space
 
 from dasksphere.numerics.constants import axes_contour
-from dasksphere.numerics.profile_likelihood import Fit, Profile, climb, newton
+from dasksphere.numerics.profile_likelihood import Fit, Groups, Profile, climb, newton
 from dasksphere.numerics.spectra import EPS
+
+_ONE_CLUSTER = 0.01  # a total variance up to which the data cannot be axial
 
 
 class Framed(NamedTuple):
@@ -61,9 +63,12 @@ def _scored(
     covariance: np.ndarray,
     p: int,
 ) -> Fit:
-    squares = np.vecdot(axes @ covariance, axes) + (axes @ mean) ** 2
-    constant = axes_contour(p, *framed(axes, a, linear)[1:]).log_constant
-    return Fit(axes, a, linear, float(a @ squares + linear @ mean - constant))
+    frame, on_frame, g = framed(axes, a, linear)
+    means, variances = frame @ mean, np.vecdot(frame @ covariance, frame)
+    if len(frame) < p:
+        rest = np.trace(covariance) - variances.sum() + np.square(mean - means @ frame).sum()
+        means, variances = np.append(means, 0), np.append(variances, rest)
+    return Fit(axes, a, linear, float(axes_contour(p, on_frame, g).loglik(variances, means)))
 
 
 def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
@@ -71,24 +76,27 @@ def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
 
     It climbs from Kent's moment axes and, in case the data are axial, from the principal ones.
     """
-    design = np.array([[0.0, 1, -1, 0, 0, 0], [0, 0, 0, 1, 0, 0]]).T  # (beta, kappa) to (a, g)
-    scatter = covariance + np.outer(mean, mean)
+    scatter, oval = covariance + np.outer(mean, mean), np.array([0.0, 1, -1])
 
     def profile(axes: np.ndarray) -> tuple[Fit, np.ndarray]:
-        squares, along = np.vecdot(axes @ scatter, axes), axes @ mean
-        starts = [np.zeros(2), np.array([0, along[0] * 2 / squares[1:].sum()])]
-        moments = np.append(squares, along)
-        (beta, kappa), loglik = newton(design, np.ones(3), moments, starts, np.full(2, -np.inf))
-        a = np.array([0, beta, -beta])
-        gradient = 2 * a[:, None] * axes @ scatter + np.outer([kappa, 0, 0], mean)
-        return Fit(axes, a, kappa * axes[0], loglik), gradient
+        groups = Groups(np.ones(3), axes @ mean, np.vecdot(axes @ covariance, axes))
+        # The terms (a, h) of a unit of beta, and of kappa.
+        design = np.array([[*oval, *(2 * oval * groups.means)], [0, 0, 0, 1, 0, 0]]).T
+        tangent = (groups.variances + groups.means**2)[1:].sum()
+        starts = [np.zeros(2), np.array([0, 2 * groups.means[0] / tangent])]
+        best = newton(design, groups, starts, np.full(2, -np.inf))
+        a, h = (design @ best.theta).reshape(2, 3)
+        fit = Fit(axes, a, best.theta[1] * axes[0], best.loglik, best.noise)
+        return fit, 2 * a[:, None] * axes @ covariance + np.outer(h, mean)
 
     def survey(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         curvature = _turning_curvature(fit.a, np.vecdot(fit.axes @ scatter, fit.axes))
         curvature[0] += fit.linear @ mean
         return fit.axes, curvature
 
-    starts = _tangent_axes(mean, covariance)[[2, 0, 1]], _principal_axes(scatter)[[1, 0, 2]]
+    starts = [_tangent_axes(mean, covariance)[[2, 0, 1]]]
+    if np.trace(covariance) > _ONE_CLUSTER:
+        starts.append(_principal_axes(scatter)[[1, 0, 2]])
     fit = max((climb(profile, survey, axes) for axes in starts), key=lambda fit: fit.loglik)
     order = [0, 1, 2] if fit.a[1] >= 0 else [0, 2, 1]
     signs = np.array([np.copysign(1, fit.linear @ fit.axes[0]), 1, 1])
@@ -114,10 +122,10 @@ def fit_fisher_bingham(mean: np.ndarray, covariance: np.ndarray, p: int, rank: i
 
 def _fisher_bingham_profile(mean: np.ndarray, covariance: np.ndarray, p: int, rank: int) -> Profile:
     """The directions off the axes are one group, at a = 0, with its linear term along the mean."""
-    m = np.append(np.ones(rank), p - rank)
+    sizes = np.append(np.ones(rank), p - rank)
     design = np.delete(np.eye(2 * rank + 2), rank, axis=1)
     lower = np.append(np.full(rank, 0 if rank < p - 1 else -np.inf), np.full(rank + 1, -np.inf))
-    previous: list[np.ndarray] = []
+    previous: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def profile(axes: np.ndarray) -> tuple[Fit, np.ndarray]:
         along, spread = axes @ mean, axes @ covariance
@@ -125,16 +133,17 @@ def _fisher_bingham_profile(mean: np.ndarray, covariance: np.ndarray, p: int, ra
         means = np.append(along, np.linalg.norm(across))
         variances = np.vecdot(spread, axes)
         variances = np.append(variances, np.trace(covariance) - variances.sum())
-        precisions = 1 / np.maximum(variances / m, variances[-1] / m[-1])
-        starts = [np.append((precisions[-1] - precisions[:-1]) / 2, precisions * means)]
-        starts += [np.append(old[:rank], old[rank:] * means) for old in previous]
-        theta, loglik = newton(design, m, np.append(variances + means**2, means), starts, lower)
-        a, g = theta[:rank], theta[rank:]
-        pull = np.divide(g, means, out=precisions, where=np.abs(means) > 1e-8)
-        previous[:] = [np.append(a, pull)]
-        on_mean = 2 * a * along + g[:-1] - pull[-1] * along
-        gradient = 2 * a[:, None] * spread + np.outer(on_mean, mean)
-        return Fit(axes, a, g[:-1] @ axes + pull[-1] * across, loglik), gradient
+        precisions = 1 / np.maximum(variances / sizes, variances[-1] / sizes[-1])
+        starts = [np.append((precisions[-1] - precisions[:-1]) / 2, precisions[-1] * means)]
+        starts += [np.append(a, pull * means + np.append(lean, 0)) for a, lean, pull in previous]
+        best = newton(design, Groups(sizes, means, variances), starts, lower)
+        a, h = best.theta[:rank], best.theta[rank:]
+        # The slope h is a pull along the mean, and what each axis adds to that.
+        pull = h[-1] / means[-1] if means[-1] > 1e-8 else precisions[-1]
+        lean = h[:-1] - pull * along
+        previous[:] = [(a, lean, pull)]
+        fit = Fit(axes, a, pull * mean + (lean - 2 * a * along) @ axes, best.loglik, best.noise)
+        return fit, 2 * a[:, None] * spread + np.outer(lean, mean)
 
     return profile
 

@@ -1,9 +1,10 @@
-"""How many components stand out: p-values for "there is a component j", j = 1, 2, ..."""
+"""How many components to keep: by how well they predict, or by tests that they stand out."""
 
 import numpy as np
 from scipy.special import airy, ndtr
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
+_LEAST_SHARE = 1e-14  # of the total: an eigenvalue below it is rounding
 
 
 def tracy_widom_sf(s: float, width: int = 1) -> float:
@@ -36,7 +37,39 @@ def tracy_widom_pvalues(
     return np.array([tracy_widom_sf(s, width) for s in (shares * rows * columns - center) / scale])
 
 
-def held_out_pvalues(
+def held_out_logliks(
+    values: np.ndarray, scores: np.ndarray, n: int, p: int, folds: list[np.ndarray]
+) -> np.ndarray:
+    """(m, r): each sample's log density, up to a constant, at ranks 0 to r - 1, fitted without it.
+
+    `scores` (m, r) are those of m of the n samples, in the eigenbasis of the scatter matrix of all,
+    and `folds` divide them. The model is Dryden's normal one, (8) and (14), with a fitted floor.
+    """
+    logliks, left = np.empty(scores.shape), p - np.arange(values.size)
+    least, width = _LEAST_SHARE * values.sum(), 1 + np.iscomplexobj(scores)
+    for fold in folds:
+        held = scores[fold]
+        kept, axes = np.linalg.eigh((np.diag(n * values) - held.T @ held.conj()) / (n - len(held)))
+        kept, squares = kept[::-1], np.abs(held @ axes[:, ::-1].conj()) ** 2
+        kept, floors = np.maximum(kept, least), np.maximum(tail_sums(kept), least) / left
+        along = np.log(kept) + squares / kept
+        across = left * np.log(floors) + tail_sums(squares) / floors
+        logliks[fold] = -width / 2 * (along.cumsum(axis=1) - along + across)
+    return logliks
+
+
+def simplest_as_good(logliks: np.ndarray) -> int:
+    """The first column whose mean is within a standard error of the best."""
+    losses = logliks[:, [logliks.mean(axis=0).argmax()]] - logliks
+    return int(np.argmax(losses.mean(axis=0) <= losses.std(axis=0) / np.sqrt(len(losses))))
+
+
+def tail_sums(values: np.ndarray) -> np.ndarray:
+    """The sum of each entry and all after it, along the last axis."""
+    return values[..., ::-1].cumsum(axis=-1)[..., ::-1]
+
+
+def gap_pvalues(
     rows: np.ndarray, count: int, n_splits: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Tests whether each of the first `count` components has more variance than the next.
@@ -62,5 +95,5 @@ def _leading_axes(rows: np.ndarray, count: int) -> np.ndarray:
     wide = len(rows) < rows.shape[1]
     values, vectors = np.linalg.eigh(rows @ rows.conj().T if wide else rows.conj().T @ rows)
     values, vectors = values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
-    values = np.where(values > 1e-14 * values[0], values, np.inf)
+    values = np.where(values > _LEAST_SHARE * values[0], values, np.inf)
     return rows.conj().T @ vectors / np.sqrt(values) if wide else vectors * (values < np.inf)

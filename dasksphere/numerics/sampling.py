@@ -12,8 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from dasksphere.errors import InputError
-from dasksphere.numerics.constants import axes_contour, saddle_distances
-from dasksphere.numerics.sphere import tangent_basis
+from dasksphere.numerics.constants import saddle
+from dasksphere.numerics.sphere import length, tangent_basis
 
 _BATCH_VALUES = 2**16
 _LEAST_ACCEPTANCE = 1e-6
@@ -37,12 +37,14 @@ class _Envelope:
             self.g = g @ self.rotation
         if a.size < p:
             a, m = np.append(a, 0.0), np.append(m, p - a.size)
-        self.d = saddle_distances(a, m)  # half the precisions of the proposal's normal variables
-        log_bingham = a.max() + self.d.min() - p / 2 - m @ np.log(2 * self.d / p) / 2
-        self.log_mass = log_bingham + self.tangent(0.0)
+        self.d = saddle(a, m).distances  # half the precisions of the proposal's normal variables
 
-    def tangent(self, t: np.ndarray | float) -> np.ndarray:
-        return _log_cosh(self._contact) + self._slope * (t - self._contact) * (t + self._contact)
+    def shortfall(self, t: np.ndarray) -> np.ndarray:
+        """log cosh(t) less its tangent, in a form that keeps its digits when t is vast."""
+        size, contact = np.abs(t), self._contact
+        past, near = size - contact, np.exp(-2 * contact)
+        tails = np.log1p(np.exp(-2 * size)) - np.log1p(near)
+        return tails + 2 * near / (1 + near) * past - self._slope * past**2
 
 
 def _tightest_envelope(p: int, a: np.ndarray, g: np.ndarray) -> _Envelope:
@@ -61,24 +63,22 @@ class CoordinateSampler:
 
     def __init__(self, p: int, a: np.ndarray, g: np.ndarray) -> None:
         self._p, self._k, self._rest, self._linear = p, a.size, p - a.size, bool(g.any())
-        self._envelope = envelope = _tightest_envelope(p, a, g)
-        log_constant = axes_contour(p, a, g).log_constant
-        self.acceptance = float(np.exp(log_constant - envelope.log_mass))
-        if not self.acceptance > _LEAST_ACCEPTANCE:
-            raise InputError(
-                f"Sampling this model would accept {self.acceptance:.0e} of the proposals, below "
-                f"the limit of {_LEAST_ACCEPTANCE:.0e}. Use smaller concentrations."
-            )
+        self._envelope = _tightest_envelope(p, a, g)
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates (n, k), and the length (n,) of the other p - k."""
-        batches, missing = [np.empty((self._envelope.d.size, 0))], n
-        while missing > 0:
-            wanted = int((missing + 2 * np.sqrt(missing)) / self.acceptance) + 1
-            batches.append(
-                self._accepted(min(wanted, _BATCH_VALUES // self._envelope.d.size + 1), rng)
-            )
-            missing -= batches[-1].shape[1]
+        size = self._envelope.d.size
+        batches, accepted, tried = [np.empty((size, 0))], 0, 0
+        while accepted < n:
+            rate, missing = (accepted + 1) / (tried + 1), n - accepted
+            if (accepted + 5) / (tried + 5) < _LEAST_ACCEPTANCE:
+                raise InputError(
+                    f"Sampling this model accepts under {_LEAST_ACCEPTANCE:.0e} of the proposals. "
+                    "Use smaller concentrations."
+                )
+            count = min(int((missing + 2 * np.sqrt(missing)) / rate), _BATCH_VALUES // size) + 1
+            batches.append(self._accepted(count, rng))
+            accepted, tried = accepted + batches[-1].shape[1], tried + count
         x = np.concatenate(batches, axis=1)[:, :n]
         head = x[: self._k].T
         if self._linear:
@@ -100,13 +100,9 @@ class CoordinateSampler:
         log_ratio = self._p / 2 * (1 - v + np.log(v))
         if self._linear:
             t = (self._envelope.g * scale[:k]) @ z[:k] / lengths
-            log_ratio += _log_cosh(t) - self._envelope.tangent(t)
+            log_ratio += self._envelope.shortfall(t)
         accepted = np.flatnonzero(rng.standard_exponential(count) > -log_ratio)
         return z[:, accepted] * scale[:, None] / lengths[accepted]
-
-
-def _log_cosh(t: np.ndarray | float) -> np.ndarray:
-    return np.abs(t) + np.log1p(np.exp(-2 * np.abs(t))) - np.log(2)
 
 
 class SphereSampler:
@@ -182,22 +178,30 @@ def draw_rows(
     return out if len(out) == stop - start else out[start - first : stop - first].copy()
 
 
-def congruent_sample(
-    p: int, a: np.ndarray, g: np.ndarray, n: int, dtype: type, rng: np.random.Generator
-) -> np.ndarray:
-    """Rows in at most n + k coordinates that have the inner products of `n` draws in `p`.
+class CongruentSampler:
+    """Draws `n` rows, in at most n + k coordinates, with the inner products of `n` draws in `p`.
 
     Off the k axes the draws are scaled normal vectors, whose Gram matrix has Bartlett's factor.
     """
-    k, width = a.size, 2 if dtype is complex else 1
-    rows: np.ndarray = np.empty((n, min(p, n + k)), dtype)
-    if p <= n + k:
-        SphereSampler(np.eye(k, p, dtype=dtype), a, g).fill(rows, rng)
-        return rows
-    sampler = CoordinateSampler(width * p, np.repeat(a, width), np.repeat(g, width))
-    head, rest_length = sampler.draw(n, rng)
-    factor: np.ndarray = np.tril(rng.standard_normal((n, width * n)).view(dtype), -1)
-    np.fill_diagonal(factor, np.sqrt(rng.chisquare(width * (p - k - np.arange(n)))))
-    rows[:, :k] = np.ascontiguousarray(head).view(dtype)
-    rows[:, k:] = factor * (rest_length / np.linalg.norm(factor, axis=1))[:, None]
-    return rows
+
+    def __init__(self, p: int, a: np.ndarray, g: np.ndarray, n: int, dtype: type) -> None:
+        k, self._width = a.size, 2 if dtype is complex else 1
+        self._shape, self._dtype = (n, min(p, n + k)), dtype
+        self._free = self._width * (p - k - np.arange(n))
+        self._sampler = (
+            SphereSampler(np.eye(k, p, dtype=dtype), a, g)
+            if p <= n + k
+            else CoordinateSampler(self._width * p, a.repeat(self._width), g.repeat(self._width))
+        )
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        n, dtype = self._shape[0], self._dtype
+        if isinstance(self._sampler, SphereSampler):
+            rows: np.ndarray = np.empty(self._shape, dtype)
+            self._sampler.fill(rows, rng)
+            return rows
+        head, rest_length = self._sampler.draw(n, rng)
+        factor: np.ndarray = np.tril(rng.standard_normal((n, self._width * n)).view(dtype), -1)
+        np.fill_diagonal(factor, np.sqrt(rng.chisquare(self._free)))
+        factor *= (rest_length / length(factor))[:, None]
+        return np.hstack([np.ascontiguousarray(head).view(dtype), factor])

@@ -52,6 +52,7 @@ class GaussianMeasure(Result):
 
     @property
     def p(self) -> int:
+        """The number of steps."""
         return self.eta.size
 
     def mean(self, times: Any = None) -> xr.DataArray:

@@ -1,3 +1,5 @@
+from itertools import product
+
 import dask
 import dask.array as da
 import numpy as np
@@ -7,7 +9,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import dasksphere as dsp
-from dasksphere.numerics import eigen_bootstrap
+from dasksphere.distributions.parameters import entropy_of
 from dasksphere.numerics.constants import axes_contour
 from dasksphere.numerics.rank import tracy_widom_sf
 from tests.distributions.models import model_of, random_axes, refit
@@ -33,14 +35,22 @@ def samples(model, count, n):
 )
 def test_eigen_intervals_cover(model, n):
     truth = axes_contour(model.p, *model.terms(), model.width).squares[:2]
-    values, modes = [], []
+    values, axes = [], []
     for x in samples(model, 80, n):
         found = dsp.eigen_inference(x, 2, n_resamples=59)
         lower, upper = found.eigenvalue_interval(0.8).values.T
         values.append((lower < truth) & (truth < upper))
-        modes.append(found.confidence_region(0.8).contains(-model.axes[0]))
-    for covered in (*np.transpose(values), modes):
+        cones = [found.confidence_region(0.8, component=j) for j in (0, 1)]
+        axes.append([cone.contains(-axis) for cone, axis in zip(cones, model.frame(), strict=True)])
+    for covered in (*np.transpose(values), *np.transpose(axes)):
         assert_rate(covered, 0.8)
+
+
+def test_a_component_tied_with_the_next_may_be_any_axis():
+    x = random_axes(4, 200).T * [9, 1, 0.99, 0.1]
+    found = dsp.eigen_inference(x, 2, space="euclidean")
+    assert found.confidence_region(component=0).angle < 0.1
+    assert float(found.confidence_region(component=1).angle) == pytest.approx(np.pi / 2)
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -54,15 +64,6 @@ def test_bootstrap_and_asymptotic_errors_agree_on_many_normal_samples(dtype):
         np.testing.assert_allclose(getattr(found, name), getattr(found, f"{name}_asymptotic"), 0.15)
     cones = [found.confidence_region(method=method) for method in ("calibrated", "asymptotic")]
     assert float(cones[0].angle) == pytest.approx(float(cones[1].angle), rel=0.15)
-
-
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_resampled_eigenvectors_of_a_large_matrix_match_a_dense_solver(dtype):
-    left, singular, _ = np.linalg.svd(cohort_like(120, 200, dtype), full_matrices=False)
-    scores, weights = left * singular, next(eigen_bootstrap.resample_weights(120, 120, 1, 0))
-    found = eigen_bootstrap.resampled_eigenvectors(singular**2 / 120, scores, weights, 3)
-    expected = np.linalg.svd(scores * np.sqrt(weights)[:, None]).Vh[:3]
-    assert np.abs(np.vecdot(found, expected)) == pytest.approx(np.ones(3), abs=1e-10)
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -103,18 +104,54 @@ def test_tracy_widom_holds_its_level_on_white_noise(family):
         for x in samples(family(np.eye(100)[0], 300), 150, 60)
     ]
     assert min(ranks) == 1
-    assert 0.05 < np.mean(np.array(ranks) > 1) < 0.25
+    assert_rate(np.array(ranks) > 1, 0.2)
 
 
 @pytest.mark.parametrize(("n", "p", "memory"), [(60, 400, 0.9), (300, 200, 0.6)])
-def test_resampling_finds_the_rank_where_coloured_noise_misleads_tracy_widom(n, p, memory):
+def test_the_last_gap_finds_the_rank_where_coloured_noise_misleads_tracy_widom(n, p, memory):
     rng = np.random.default_rng(0)
     signal = rng.standard_normal((n, 3)) * [3, 2, 1.4] @ rng.standard_normal((3, p))
     x = signal + lfilter([1], [1, -memory], rng.standard_normal((n, p)))
-    assert dsp.choose_rank(x).rank == 3
+    assert dsp.choose_rank(x, method="gap").rank == 3
     assert dsp.choose_rank(x, method="tracy-widom").rank > 3
-    for method in ("resampling", "tracy-widom"):
+    for method in ("cross-validation", "gap", "tracy-widom"):
         assert dsp.choose_rank(signal, method=method).rank == 3
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("shape", [(20, 30), (40, 8)])
+def test_cross_validation_matches_dense_normal_densities(shape, dtype):
+    (n, p), x = shape, cohort_like(*shape, dtype)
+    folds = np.array_split(np.random.default_rng(entropy_of(0)).permutation(n), 5)
+    logliks = np.zeros(4)
+    for fold, rank in product(folds, range(4)):
+        kept = np.delete(x, fold, axis=0)
+        values, axes = np.linalg.eigh(kept.T @ kept.conj() / len(kept))
+        values[: p - rank] = values[: p - rank].mean()
+        logliks[rank] -= (np.abs(x[fold] @ axes.conj()) ** 2 / values + np.log(values)).sum()
+    found = dsp.choose_rank(da.from_array(x, chunks=7), 3, space="euclidean")
+    np.testing.assert_allclose(found.gains, np.diff(logliks) / n / (2 if dtype is float else 1))
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 2000), (8000, 12)])
+def test_cross_validation_finds_the_rank_of_a_bingham_model(n, p):
+    model = dsp.Bingham(random_axes(3, p), 1e4 * p - np.array([0, 200, 200]))
+    assert dsp.choose_rank(model.sample(n, seed=0)).rank == 3
+    assert dsp.choose_rank(dsp.Uniform(p).sample(n, seed=0)).rank == 0
+
+
+def test_the_rank_of_real_cortical_data_predicts_better_than_their_last_gap(dataset):
+    x = dataset("cortical")["x"]
+
+    def held_out(rank):
+        return sum(
+            float(dsp.Bingham.fit(np.delete(x, np.s_[i::4], 0), rank).logpdf(x[i::4]).mean()) / 4
+            for i in range(4)
+        )
+
+    rank = int(dsp.choose_rank(x).rank)
+    assert dsp.choose_rank(x, method="gap").rank == 1
+    assert held_out(rank) > max(held_out(1) + 200, held_out(rank // 2), held_out(3 * rank))
 
 
 def test_the_likelihood_ratio_is_chi_squared_in_a_regular_case():
@@ -190,10 +227,21 @@ def test_the_calibrated_direction_region_covers_on_anisotropic_data():
     assert not found[0].confidence_region().contains(-model.mu)
 
 
+def test_the_calibrated_errors_of_a_projection_hold_on_concentrated_data():
+    model = dsp.VonMisesFisher(np.ones(50) / 50**0.5, 500)
+    found = [dsp.project(x, "fourier", 9) for x in samples(model, 150, 30)]
+    kappa = 50**0.5 * np.linalg.norm(model.mean())
+    lower, upper = np.transpose([each.kappa_interval(0.8) for each in found])
+    assert_rate((lower < kappa) & (kappa < upper), 0.8)
+    spread = np.std([each.covariance for each in found], axis=0)
+    np.testing.assert_allclose(np.mean([each.covariance_se for each in found], 0), spread, 0.25)
+    assert found[0].covariance_se_asymptotic[0, 0] > 10 * spread[0, 0]
+
+
 @pytest.mark.parametrize("n", [100, 100_000])
 def test_the_interval_for_a_large_kappa_is_nearly_normal(n):
     found = dsp.project(np.ones((n, 100)), "fourier", 3)
-    errors = (found.kappa_interval().values - 10) * np.sqrt(n)
+    errors = (found.kappa_interval(method="asymptotic").values - 10) * np.sqrt(n)
     np.testing.assert_allclose(errors, [-1.96, 1.96], atol=0.02)
 
 
@@ -214,7 +262,7 @@ X = cohort_like(12, 30)
         (lambda: dsp.eigen_inference(np.ones((9, 20)), 1), "too few directions"),
         (lambda: dsp.eigen_inference(dsp.Cohort(X, weights=range(12)), 1), "weights"),
         (lambda: dsp.eigen_inference(X, 1, n_resamples=19).eigenvalue_interval(), "n_resamples"),
-        (lambda: dsp.choose_rank(X, 6), "at most 5"),
+        (lambda: dsp.choose_rank(X, 6, method="gap"), "at most 5"),
         (lambda: dsp.likelihood_ratio_test(dsp.Uniform(30), dsp.Watson.fit(X)), "fit"),
         (lambda: dsp.likelihood_ratio_test(dsp.Uniform.fit(X[1:]), dsp.Watson.fit(X)), "different"),
         (lambda: dsp.likelihood_ratio_test(dsp.Bingham.fit(X, 2), dsp.Watson.fit(X)), "special"),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dasksphere.numerics.concentrations import (
-    bingham_concentrations,
+    fit_bingham,
     von_mises_fisher_kappa,
     watson_kappa,
 )
@@ -53,7 +53,15 @@ def test_constant_and_moments_match_quadrature_on_the_sphere(terms):
     expected = statistics @ mass / mass.sum()
     assert np.append(contour.squares, contour.means) == pytest.approx(expected, abs=1e-11)
     covariance = np.cov(statistics, aweights=mass, ddof=0)
-    assert contour.covariance == pytest.approx(covariance, abs=1e-11)
+    assert contour.moments_about(np.zeros(3))[1] == pytest.approx(covariance, abs=1e-11)
+
+    origin = x[:, 1000]
+    centred = np.vstack([(x.T - origin).T ** 2, (x.T - origin).T])
+    mean, covariance = contour.moments_about(origin)
+    assert mean == pytest.approx(centred @ mass / mass.sum(), abs=1e-11)
+    assert covariance == pytest.approx(np.cov(centred, aweights=mass, ddof=0), abs=1e-11)
+    density = terms @ statistics[:, 1000] - np.log(mass.sum())
+    assert contour.loglik(0, origin) == pytest.approx(density, abs=1e-11)
 
 
 @pytest.mark.parametrize("p", DIMENSIONS)
@@ -83,7 +91,7 @@ def test_bingham_concentrations_reproduce_any_shares(exponents, rest):
     shares = 10.0 ** np.array(exponents)
     shares /= shares.sum()
     m = np.append(np.ones(shares.size - 1), rest)
-    a = bingham_concentrations(shares, m)
+    a = fit_bingham(shares, m).concentrations
     assert a[-1] == 0
     # Each concentration is held to rounding, and a share moves by about twice that.
     allowed = 1e-10 + 8 * np.spacing(np.abs(a).max())

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from dasksphere import InputError
 from dasksphere.numerics.constants import axes_contour
 from dasksphere.numerics.sampling import CoordinateSampler
+
+RNG = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +36,13 @@ def test_coordinates_have_the_exact_moments(p, a, g):
         assert np.all(np.abs(values.mean(axis=0) - mean) < 4 * values.std(axis=0) / np.sqrt(n))
 
 
-def test_a_hopeless_model_is_refused_at_once():
+def test_a_hopeless_model_is_refused():
     with pytest.raises(InputError, match="accept"):
-        CoordinateSampler(3, np.array([1e14, 0]), np.array([0, 1e14]))
+        CoordinateSampler(3, np.array([1e14, 0]), np.array([0, 1e14])).draw(9, RNG)
+
+
+@pytest.mark.parametrize(("a", "g"), [(0, 1e18), (1e18, 0), (1e17, 1e17)])
+def test_draws_stay_exact_at_the_largest_concentrations(a, g):
+    sampler = CoordinateSampler(6, np.array([a], float), np.array([g], float))
+    _, sines = sampler.draw(4000, np.random.default_rng(0))
+    assert stats.kstest(sines**2 * (2 * a + g), stats.chi2(5).cdf).pvalue > 1e-3

@@ -1,5 +1,6 @@
 """The numbered results of Dryden (2005), Annals of Statistics 33, as seeded simulations."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
@@ -115,10 +116,68 @@ def test_conditions_3_to_5():
     assert drifting.trace_bounded and not drifting.converges
 
 
-def test_propositions_3_2_and_3_3_normal_vectors_approach_the_sphere():
+def test_theorem_2_2_needs_eigenvalues_of_the_kernel_below_one():
+    with pytest.raises(dsp.InputError, match="no density"):
+        wiener.GaussianMeasure(axes=fourier_basis(10, 2), eigenvalues=[2, 0])
+
+
+def test_equation_11_by_hand():
+    """The eigenfunctions 1 and sqrt(2) sin(2 pi t) have these integrals."""
+    t = np.array([0.2, 0.5, 0.9])
+    integrals = np.array([t, (1 - np.cos(2 * np.pi * t)) / (np.sqrt(2) * np.pi)])
+    expected = np.minimum.outer(t, t) - (integrals.T * (1 - LAMBDAS)) @ integrals
+    found = wiener.limit(table_1("bingham", 5000)).covariance(t)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_proposition_3_2_normal_vectors_approach_the_sphere():
     p = 2000
     steps = wiener.limit(table_1("bingham", p)).sample(500, seed=0).diff("time")
     assert normality(((steps**2).sum("time").values[:, None] - 1) / np.sqrt(2 / p)) > ALPHA
+
+
+def test_proposition_3_3_paths_of_normal_vectors_approach_the_gaussian_measure():
+    p, times = 500, [0.2, 0.5, 0.7, 1]
+    axes, v = fourier_basis(p, 2), np.random.default_rng(0).standard_normal((1000, p)) / p**0.5
+    v += v @ axes.T * (np.sqrt(LAMBDAS) - 1) @ axes
+    root = np.linalg.cholesky(wiener.limit(table_1("bingham", 50_000)).covariance(times).values)
+    paths = wiener.partial_sums(v, times, space="euclidean").values
+    assert normality(np.linalg.solve(root, paths.T).T) > ALPHA
+
+
+def test_equations_7_12_and_13():
+    p, b = 12, (1 - 1 / LAMBDAS) / 2
+    model = table_1("bingham", p)
+    np.testing.assert_allclose(model.dryden_b, b)
+    # The matrix argument has two eigenvalues, so 1F1 is Humbert's double series.
+    constant = float(mpmath.hyper2d({"m": [0.5], "n": [0.5]}, {"m+n": [p / 2]}, *(p * b)))
+    assert float(model.log_constant) == pytest.approx(np.log(constant), rel=1e-12)
+
+    x, axes = model.sample(5, seed=0).values, model.axes.values
+    sigma = np.eye(p) + axes.T * (LAMBDAS - 1) @ axes
+    expected = np.exp(p / 2 - p / 2 * np.vecdot(x, np.linalg.solve(sigma, x.T).T)) / constant
+    np.testing.assert_allclose(model.pdf(x, "uniform"), expected, rtol=1e-12)
+
+
+def test_the_constants_of_sections_4_2_4_3_and_4_5():
+    p, h, kappa = 12, 3, 0.3
+    size, order = np.sqrt(p) * kappa, p / 2 - 1
+    langevin = (size / 2) ** -order * mpmath.gamma(p / 2) * mpmath.besseli(order, size)
+    tau = np.array([5.0, 2, -1, 0])
+    gaps = np.subtract.outer(tau, tau) + np.eye(4)
+    area = 2 * np.pi**4 / mpmath.factorial(3)
+    for model, constant in [
+        (dsp.VonMisesFisher(np.eye(p)[0], size), langevin),
+        (dsp.Watson(np.eye(h, p), p * kappa), mpmath.hyp1f1(h / 2, p / 2, p * kappa)),
+        (dsp.ComplexBingham(np.eye(4), tau), 2 * np.pi**4 * sum(np.exp(tau) / gaps.prod(1)) / area),
+    ]:
+        assert float(model.log_constant) == pytest.approx(np.log(float(constant)), rel=1e-12)
+
+
+@pytest.mark.parametrize(("name", "mean"), [("uniform", 0), ("von-mises-fisher", KAPPA)])
+def test_sections_4_1_and_4_2_coordinates_become_normal(name, mean):
+    z = scaled_coordinates(table_1(name, 1000), fourier_basis(1000, 3))
+    assert normality(z - [mean, 0, 0]) > ALPHA
 
 
 def test_theorem_3_4_bingham_coordinates_become_normal():
@@ -215,12 +274,23 @@ def test_equation_17_and_the_laws_of_kappa_and_the_angle():
     assert stats.kstest(n * kappas**2, stats.ncx2(h, n * KAPPA**2).cdf).pvalue > ALPHA
     assert stats.kstest(n * (kappas * angles) ** 2, stats.chi2(h - 1).cdf).pvalue > ALPHA
 
-    intervals = np.array([each.kappa_interval(0.8) for each in found])
+    intervals = np.array([each.kappa_interval(0.8, "asymptotic") for each in found])
     cones = [each.confidence_region(0.8, "asymptotic").contains(model.mu) for each in found]
     for covered in ((intervals[:, 0] < KAPPA) & (intervals[:, 1] > KAPPA), cones):
         assert stats.binomtest(int(np.sum(covered)), 200, 0.8).pvalue > ALPHA
     whole = dsp.project(x[0], np.eye(500)).kappa
     assert dsp.VonMisesFisher.fit(x[0], method="normal").dryden_kappa == pytest.approx(float(whole))
+
+
+def test_section_5_components_from_the_n_by_n_matrix():
+    x = table_1("bingham", 200).sample(10, seed=0).values
+    delta, q = np.linalg.eigh(x @ x.T / 10)
+    lengths = np.linalg.norm(q.T @ x, axis=1)
+    omega, gamma = (lengths * np.sqrt(delta / 10))[::-1], (q.T @ x / lengths[:, None])[::-1]
+    pcs = dsp.decompose(x, 10)
+    np.testing.assert_allclose(pcs.eigenvalues, omega)
+    np.testing.assert_allclose(np.abs(np.vecdot(pcs.eigenvectors.values, gamma)), 1)
+    np.testing.assert_allclose(pcs.explained_about_mode[1:], omega[1:] / omega[1:].sum())
 
 
 def test_section_6_entries_of_a_uniform_frame_become_normal():
