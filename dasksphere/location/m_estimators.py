@@ -58,7 +58,7 @@ class MEstimate(Inference):
         """The standard error in each free direction, in radians on the sphere."""
         return (self.variance / self.n) ** 0.5
 
-    def covariance(self) -> xr.DataArray:
+    def covariance_asymptotic(self) -> xr.DataArray:
         """(p, p): k (I - theta theta') / n on the sphere, and k I / n in Euclidean space.
 
         It is over the flattened features; complex ones give a real and an imaginary part each.

@@ -100,9 +100,7 @@ def _fit(
         source, target = _directions(source), _directions(target)
 
     def fit_slice(source: np.ndarray, target: np.ndarray, weights: np.ndarray) -> tuple:
-        fit, unit, converged = fit_columns(
-            source, target, weights, model.loss, model.motions, reflect
-        )
+        fit, unit, converged = fit_columns(source, target, weights, model, reflect)
         return *fit, unit, converged, np.count_nonzero(weights, axis=-1)
 
     for name, points in (("source", source), ("target", target)):
@@ -111,7 +109,7 @@ def _fit(
             raise InputError(f"{name}{place} holds infinity; mark a missing landmark with NaN.")
     *fields, unit, converged, count = over_slices(fit_slice, source, target, weights)
     fit = Similarity(*fields)
-    require_converged(converged, fit)
+    require_converged(converged, fit, _blame(~converged, names))
     if ambiguous == "error" and not (fit.unique & (count > 0)).all():
         raise InputError(
             f"The rotation{_blame(~fit.unique | (count == 0), names)} is not unique: the landmarks "
@@ -123,7 +121,7 @@ def _fit(
 
 
 def _blame(faulty: np.ndarray, names: np.ndarray) -> str:
-    if not faulty.ndim:
+    if not (faulty.ndim and faulty.any()):
         return ""
     first, *others = names[faulty].tolist()
     return f" of sample {first!r}" + f" (and {len(others)} more)" * bool(others)

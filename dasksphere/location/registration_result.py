@@ -16,17 +16,12 @@ from dasksphere.location.base import Derived, Inference, saved_loss
 from dasksphere.location.configurations import Configurations, matched, over_subjects
 from dasksphere.location.rotation_region import RotationRegion
 from dasksphere.numerics.motions import Motions
-from dasksphere.numerics.registration import SLICE, over_slices
-from dasksphere.numerics.registration_inference import Model, Spread, rotation_covariance
+from dasksphere.numerics.registration import over_slices
+from dasksphere.numerics.registration_inference import Model, rotation_covariance
+from dasksphere.numerics.registration_sandwich import Spread
 
-MOST_COORDINATES = 16  # for what needs the whole sandwich, whose size grows as p^4
-_BY_SANDWICH = (
-    "scale_se",
-    "scale_pvalue",
-    "centroid_se",
-    "influence",
-    "rotation_covariance_asymptotic",
-)
+MOST_COORDINATES = 16  # for the covariance of the rotation, whose size grows as p^4
+_NORMAL_95 = special.ndtri(0.975)
 
 
 def rotation_axes(rotation: xr.DataArray, coordinate: Hashable) -> xr.DataArray:
@@ -89,8 +84,7 @@ class Registration(Inference):
     @Derived
     def scale_se_asymptotic(self) -> xr.DataArray:
         """The standard error of the scale, Theorem 4.1(iv)."""
-        spread = np.maximum(np.einsum("...ii", self._asymptotics[2]), 1e-300)
-        return self.scale * (self._error_variance / spread) ** 0.5 * self.fits_scale
+        return self.scale * (self._error_variance / self._extent) ** 0.5 * self.fits_scale
 
     @Derived
     def rotation_covariance_asymptotic(self) -> xr.DataArray:
@@ -98,7 +92,11 @@ class Registration(Inference):
 
         In three dimensions h is a rotation vector, and otherwise an angle in each coordinate plane.
         """
-        self._require_few_coordinates()
+        if self.aligned.shape[-1] > MOST_COORDINATES:
+            raise InputError(
+                f"The covariance of the rotation is formed for up to {MOST_COORDINATES} "
+                "coordinates; use confidence_region().contains."
+            )
         inputs = [(self._asymptotics[2], 2), (self.rotation.data, 2), (self._error_variance, 0)]
         shape = (self._turns,) * 2
         return self._label(
@@ -108,28 +106,37 @@ class Registration(Inference):
     @Derived
     def scale_pvalue_asymptotic(self) -> xr.DataArray:
         """Of the hypothesis that the scale is 1, by Theorem 4.1(iv)."""
-        return special.chdtrc(1, self._departure / (self.scale_se_asymptotic**2 + 1e-300))
+        return special.chdtrc(1, self._departure(0) / (self.scale_se_asymptotic**2 + 1e-300))
+
+    @Derived
+    def scale_bias(self) -> xr.DataArray:
+        """How much too large the scale is, because the rotation fits some of the noise.
+
+        It is small beside the standard error, except in many coordinates.
+        """
+        return self.scale * self._calibration[-1]
 
     @Derived
     def scale_se(self) -> xr.DataArray:
-        """The calibrated standard error of the scale."""
-        return self.scale * self._standard_errors[..., 1]
+        """The calibrated standard error of the scale, which also covers its bias."""
+        two_sided, one_sided = (self.scale * self._half_widths(at)[..., 1] for at in (0.95, 0.9))
+        return (one_sided + np.hypot(two_sided - one_sided, self.scale_bias)) / _NORMAL_95
 
     @Derived
     def centroid_se(self) -> xr.DataArray:
         """The calibrated standard error of each coordinate of the centroid."""
-        return self._label(self._standard_errors[..., 2:], self._coordinate)
+        return self._label(self._half_widths(0.95)[..., 2:] / _NORMAL_95, self._coordinate)
 
     @Derived
     def scale_pvalue(self) -> xr.DataArray:
         """Of the hypothesis that the scale is 1, calibrated."""
         mean, *freedoms = (field[..., 1] for field in self._spread)
-        return special.fdtrc(*freedoms, self._departure / (self.scale**2 * mean + 1e-300))
+        statistic = self._departure(self.scale_bias) / (self.scale**2 * mean + 1e-300)
+        return special.fdtrc(*freedoms, statistic)
 
     @Derived
     def influence(self) -> xr.DataArray:
         """How far each landmark pulls the rotation (radians), the log scale and the centroid."""
-        self._require_few_coordinates()
         (pulls,) = self._calculate(Model.influence, [(self.aligned.shape[-2], 3)])
         influence = self._label(pulls, self.aligned.dims[-2], "parameter")
         return influence.assign_coords(parameter=list(self._model.motions.parts))
@@ -149,7 +156,7 @@ class Registration(Inference):
         else:
             mean, *freedoms = (field[..., 0] for field in self._spread)
             bound = mean * special.fdtri(*freedoms, level)
-        bound = self._label(bound).where(self.unique, np.inf)
+        bound = self._label(bound).where(self.unique).fillna(np.inf)
         return RotationRegion(level, self.rotation, self._asymptotics[2], bound)
 
     def transform(self, points: Any) -> xr.DataArray:
@@ -178,8 +185,10 @@ class Registration(Inference):
         return plot.residuals(self.aligned, self.target, names=names, magnify=magnify, ax=ax)
 
     def _derivable(self) -> list[str]:
-        few = self.aligned.shape[-1] <= MOST_COORDINATES
-        return [name for name in super()._derivable() if few or name not in _BY_SANDWICH]
+        names = super()._derivable()
+        if self.aligned.shape[-1] > MOST_COORDINATES:
+            names.remove("rotation_covariance_asymptotic")
+        return names
 
     @property
     def _coordinate(self) -> Hashable:
@@ -187,7 +196,7 @@ class Registration(Inference):
 
     @property
     def _turns(self) -> int:
-        return len(self._model.motions.planes[0])
+        return self._model.motions.turns
 
     @cached_property
     def _model(self) -> Model:
@@ -204,35 +213,33 @@ class Registration(Inference):
         return self._asymptotics[0] / np.maximum(self._asymptotics[1], 1)
 
     @property
-    def _departure(self) -> xr.DataArray:
-        return ((abs(self.scale - 1) - 1e-12).clip(min=0) ** 2).where(self.fits_scale)
+    def _extent(self) -> Any:
+        """gamma^2 Tr(Sigma)."""
+        return np.maximum(np.einsum("...ii", self._asymptotics[2]), 1e-300)
+
+    def _departure(self, bias: Any) -> xr.DataArray:
+        return ((abs(self.scale - bias - 1) - 1e-12).clip(min=0) ** 2).where(self.fits_scale)
 
     @cached_property
-    def _spread(self) -> Spread:
-        self._require_few_coordinates()
-        return Spread(*self._calculate(Model.spreads, [(2 + self.aligned.shape[-1],)] * 3))
+    def _calibration(self) -> list[Any]:
+        return self._calculate(Model.spreads, [*[(2 + self.aligned.shape[-1],)] * 3, ()])
 
     @property
-    def _standard_errors(self) -> Any:
+    def _spread(self) -> Spread:
+        return Spread(*self._calibration[:-1])
+
+    def _half_widths(self, level: float) -> Any:
         mean, *freedoms = self._spread
-        return np.sqrt(mean * special.fdtri(*freedoms, 0.95) / special.chdtri(1, 0.05))
+        return np.sqrt(mean * special.fdtri(*freedoms, level))
 
     def _calculate(
         self, method: Callable[..., tuple], shapes: Sequence[tuple[int, ...]]
     ) -> list[Any]:
         unit = np.ones(()) if self.threshold is None else self.threshold.data
         inputs = [(self.aligned.data, 2), (self.target.data, 2), (self.weights.data, 1), (unit, 0)]
-        size = SLICE if method is Model.asymptotics else SLICE // self._model.motions.count
-        function = partial(over_slices, partial(method, self._model), size=size)
+        function = partial(over_slices, partial(method, self._model))
         return over_subjects(function, inputs, [(shape, float) for shape in shapes])
 
     def _label(self, values: Any, *dims: Hashable) -> xr.DataArray:
         dims = (*self.scale.dims, *dims)
         return labelled(values, dims, coords_on(self.aligned.coords, dims))
-
-    def _require_few_coordinates(self) -> None:
-        if self.aligned.shape[-1] > MOST_COORDINATES:
-            raise InputError(
-                f"This needs the whole sandwich, which is formed for up to {MOST_COORDINATES} "
-                "coordinates. Use scale_se_asymptotic and method='asymptotic'."
-            )

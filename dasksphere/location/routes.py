@@ -16,7 +16,7 @@ from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features
 from dasksphere.numerics.spaces import Space, Sphere, real_view
-from dasksphere.numerics.sphere import COINCIDENT, unit
+from dasksphere.numerics.sphere import COINCIDENT, length, unit
 
 SMALL = 2**20  # values
 _GRAM_RESOLUTION = 1e-7  # inner products keep only half of the digits of a short distance
@@ -99,10 +99,20 @@ def _run_in_memory(
     center: np.ndarray | None,
     args: tuple[Any, ...],
 ) -> Any:
+    if space.resolution == _GRAM_RESOLUTION:
+        _require_resolved(rows)
     if len(rows) > len(shares):
         rows, center = rows[:-1], space.nearest_point(rows[-1])
     op = Operator.of(real_view(rows), weights=shares)
     return function(op, space, None if center is None else real_view(center), *args)
+
+
+def _require_resolved(rows: np.ndarray) -> None:
+    if len(rows) > 1 and length(rows - rows[0]).max() < 100 * _GRAM_RESOLUTION * length(rows[0]):
+        raise InputError(
+            "The samples differ by under 1e-5 of their length, which the inner products of wide "
+            "data do not resolve. Subtract what they share, and use space='euclidean'."
+        )
 
 
 def _viewed(found: Any, field: str | None, dtype: np.dtype) -> np.ndarray:

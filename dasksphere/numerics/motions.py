@@ -52,9 +52,13 @@ class Motions:
         return np.triu_indices(self.p, 1)
 
     @property
+    def turns(self) -> int:
+        return self.p * (self.p - 1) // 2
+
+    @property
     def parts(self) -> dict[str, slice]:
         """Where the coordinates of each kind of motion lie."""
-        turn, shift = int(self.scale), self.scale + len(self.planes[0])
+        turn, shift = int(self.scale), self.scale + self.turns
         stop = shift + self.p * self.translate
         return {
             "rotation": slice(turn, shift),

@@ -23,6 +23,7 @@ from dasksphere.numerics.motions import (
     dot,
     least_squares,
 )
+from dasksphere.numerics.registration_inference import Model
 from dasksphere.numerics.robust_fit import (
     MAX_ITERATIONS,
     Problems,
@@ -51,10 +52,10 @@ def fit_similarity(
     `source` and `target` are (..., k, p) and `weights` is (..., k); leading axes broadcast.
     A landmark with a NaN on either side is left out.
     """
-    motions, loss = Motions(source.shape[-1], scale, translate), as_loss(loss)
+    model = Model(as_loss(loss), Motions(source.shape[-1], scale, translate))
 
     def fit_slice(source: NDArray, target: NDArray, weights: NDArray) -> tuple:
-        fit, _, converged = fit_columns(source, target, weights, loss, motions, reflect)
+        fit, _, converged = fit_columns(source, target, weights, model, reflect)
         return *fit, converged
 
     *fields, converged = over_slices(fit_slice, source, target, weights)
@@ -62,11 +63,11 @@ def fit_similarity(
     return Similarity(*fields)
 
 
-def require_converged(converged: NDArray, fit: Similarity) -> None:
+def require_converged(converged: NDArray, fit: Similarity, place: str = "") -> None:
     if not converged.all():
         raise ConvergenceError(
-            f"{np.sum(~converged)} of {converged.size} registrations did not converge in "
-            f"{MAX_ITERATIONS} iterations; check that the loss rises smoothly with the distance.",
+            f"The registration{place} did not converge in {MAX_ITERATIONS} iterations; check "
+            "that the loss rises smoothly with the distance.",
             fit,
         )
 
@@ -77,7 +78,6 @@ def over_slices(
     second: NDArray,
     weights: NDArray | None,
     *scalars: NDArray,
-    size: int | None = None,
 ) -> list[NDArray]:
     """Apply `function` to slices of two broadcast stacks (..., k, p), and join what it returns.
 
@@ -89,7 +89,7 @@ def over_slices(
     batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2], weights.shape[:-1])
     stacks = [_stack(first, batch, 2), _stack(second, batch, 2), _stack(weights, batch, 1)]
     stacks += [_stack(values, batch, 0) for values in scalars]
-    count, step = int(np.prod(batch)), max((size or SLICE) // (k * p), 1)
+    count, step = int(np.prod(batch)), max(SLICE // (k * p), 1)
     joined: list[NDArray] = []
     for start in range(0, max(count, 1), step):
         rows = slice(start, start + step)
@@ -117,9 +117,10 @@ def _columns(first: NDArray, second: NDArray, weights: NDArray) -> tuple[NDArray
 
 
 def fit_columns(
-    source: NDArray, target: NDArray, weights: NDArray, loss: Loss, motions: Motions, reflect: bool
+    source: NDArray, target: NDArray, weights: NDArray, model: Model, reflect: bool
 ) -> tuple[Similarity, NDArray, NDArray]:
     """The fits to a stack of columns, the units of an adaptive loss, and which fits converged."""
+    loss, motions = model.loss, model.motions
     if loss.name == L2.name:
         fit = least_squares(source, target, weights, motions, reflect)
         return fit, np.ones(len(fit.scale)), np.ones(len(fit.scale), bool)
@@ -135,7 +136,7 @@ def fit_columns(
     fit, converged = _best_handed(problems, L1 if loss.adaptive else loss, motions, reflect)
     if loss.adaptive:
         median = weighted_median(evaluate(fit, problems, L1).lengths, problems.weights)
-        problems = problems._replace(unit=adaptive_unit(median[:, None], motions.p))
+        problems = problems._replace(unit=adaptive_unit(median[:, None], model.dimension))
         fit, converged = minimise(fit, problems, loss, motions)
     shift = size * fit.translation + target_mean - np.matvec(fit.linear, source_mean)
     return fit._replace(translation=shift), (size * problems.unit)[:, 0], converged

@@ -1,6 +1,6 @@
 """The uncertainty of a registration (Chang 2004, Theorem 4.1), and the influence of each landmark.
 
-Each function takes a stack of columns: `fitted` and `target` (stack, p, k), `weights`
+Each method takes a stack of columns: `fitted` and `target` (stack, p, k), `weights`
 (stack, k), and the `unit` (stack,) in which the loss measures distances.
 """
 
@@ -10,37 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dasksphere.numerics.losses import Loss, weighted_median
+from dasksphere.numerics.linearised import Frame, Smoothed, reciprocal, scatter
+from dasksphere.numerics.losses import Loss
 from dasksphere.numerics.motions import Motions, as_shares, centred, dot
+from dasksphere.numerics.registration_sandwich import MatrixSandwich
 from dasksphere.numerics.robust_fit import FLOOR
-from dasksphere.numerics.sandwich import (
-    TINY,
-    effective_count,
-    sandwich_of,
-    sandwich_sums,
-    tip_stiffness,
-)
+from dasksphere.numerics.sandwich import effective_count, sandwich_of, sandwich_sums, tip_stiffness
 
 
-class Spread(NamedTuple):
-    """A quadratic form of an error is about `mean` times an F variable with these freedoms."""
-
-    mean: NDArray
-    numerator_df: NDArray
-    denominator_df: NDArray
-
-
-class _Linearised(NamedTuple):
-    forces: NDArray  # (stack, k, p), the gradient of each landmark's loss
-    jacobians: NDArray  # (stack, k, p, m)
-    compliance: NDArray  # (stack, m, m), the inverse of -B
-    levers: NDArray  # (stack, k, p, m), the L2 fit's response to each error
-    hats: NDArray  # (stack, k, p, p)
-    geometry: NDArray  # (stack, m, m), the mean of J'J
-
-    def pulls(self, forces: NDArray) -> NDArray:
-        """Each landmark's term (stack, k, m) in the linear expansion of the estimate."""
-        return np.vecmat(forces, self.jacobians) @ self.compliance
+class _Fit(NamedTuple):
+    loss: Loss  # in the target's units
+    arms: NDArray  # (stack, p, k)
+    shares: NDArray  # (stack, k)
+    residuals: NDArray  # (stack, p, k)
+    lengths: NDArray  # (stack, k)
+    floor: NDArray  # (stack, 1), the length below which a residual is zero
 
 
 @dataclass(frozen=True)
@@ -55,113 +39,97 @@ class Model:
     def dimension(self) -> int:
         return self.motions.p - self.on_sphere
 
-    def asymptotics(
-        self, fitted: NDArray, target: NDArray, weights: NDArray, unit: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
+    def asymptotics(self, *columns: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Chang's k (4.1), n, and the second moments (stack, p, p) of the fitted landmarks.
 
         The moments are gamma^2 C Sigma C', and with k and n they give all of Theorem 4.1.
         """
-        arms, shares, floor = self._frame(fitted, weights)
-        residuals = target - fitted
-        lengths = np.sqrt(dot(residuals, residuals))
-        loss = self.loss.in_units_of(unit[:, None]) if self.loss.adaptive else self.loss
+        loss, arms, shares, _, lengths, floor = self._fit(*columns)
         if self.on_sphere:
             loss, lengths = loss.of_arcs(), 2 * np.arcsin(np.minimum(lengths / 2, 1))
         sandwich = sandwich_of(sandwich_sums(loss, lengths, shares, self.dimension, floor))
         if self.dimension == 1 and self.loss.pointed:
             sandwich = sandwich._replace(b=sandwich.b - tip_stiffness(loss, lengths, shares))
-        return sandwich.variance, effective_count(weights), (shares[:, None] * arms) @ arms.mT
+        return sandwich.variance, effective_count(shares), scatter(shares, arms)
 
-    def influence(
-        self, fitted: NDArray, target: NDArray, weights: NDArray, unit: NDArray
-    ) -> tuple[NDArray]:
+    def influence(self, *columns: NDArray) -> tuple[NDArray]:
         """How far each landmark pulls the rotation, log scale and centroid: (stack, k, 3)."""
-        linear = self._linearise(fitted, target, weights, unit)
-        pulls = linear.pulls(linear.forces)
-        sizes = [np.linalg.norm(pulls[..., part], axis=-1) for part in self.motions.parts.values()]
-        return (np.stack(sizes, axis=-1),)
+        fit = self._fit(*columns)
+        frame, _, (across, slack) = self._smooth(fit)
+        stiffness = np.vecdot(fit.shares, across - slack * fit.lengths**2 / self.dimension)
+        weights = fit.shares * _weights(fit) * reciprocal(stiffness)[:, None]
+        pulls = weights[:, None] * (frame.axes.mT @ fit.residuals)
+        rotation = np.sqrt(frame.twists(pulls, frame.pliancy**2))
+        scale = np.abs(dot(pulls, frame.arms)) * reciprocal(frame.moments.sum(axis=-1))[:, None]
+        shift = weights * fit.lengths
+        return (
+            np.stack([rotation, scale * self.motions.scale, shift * self.motions.translate], -1),
+        )
 
-    def spreads(
-        self, fitted: NDArray, target: NDArray, weights: NDArray, unit: NDArray
-    ) -> tuple[NDArray, ...]:
-        """The fields (stack, ...) of the `Spread` of the rotation's form (4.2), without n / k,
-        and then of the squared error of the log scale and of each coordinate of the centroid.
+    def spreads(self, *columns: NDArray) -> tuple[NDArray, ...]:
+        """The fields (stack, 2 + p) of the `Spread` of the rotation, log scale and centroid,
+        and then the bias (stack,) of the log scale.
 
-        They come from the full sandwich matrix, which assumes no symmetry, with Satterthwaite's
-        degrees of freedom. What is not estimated has no spread, and with no residual to spare
-        it is unknown.
+        What is not estimated has no spread. It is unknown if no landmark is to spare, or if the
+        loss does not curve upwards in every direction.
         """
-        linear = self._linearise(fitted, target, weights, unit)
-        pulls, parts = linear.pulls(_unshrunk(linear.forces, linear.hats)), self.motions.parts
-        turn, shift = parts["rotation"], parts["translation"]
-        scalars = [
-            parts["scale"],
-            *(slice(shift.start + i, shift.start + i + 1) for i in range(self.motions.p)),
-        ]
-        spreads = [
-            _spread(pulls[..., turn], linear.levers[..., turn], linear.geometry[:, turn, turn])
-        ]
-        for part in scalars:
-            own = pulls[..., part]
-            spreads.append(_spread(own, linear.levers[..., part], np.eye(own.shape[-1])[None]))
-        mean, *freedoms = (np.stack(field, axis=-1) for field in zip(*spreads, strict=True))
-        spare = np.count_nonzero(weights, axis=-1) * self.dimension > self.motions.count
-        return np.where(spare[:, None], mean, np.nan), *freedoms
+        fit = self._fit(*columns)
+        _, hats, hessians = self._smooth(fit)
+        stiffness, axes = np.linalg.eigh(self._stiffness(fit, hessians))
+        convex = stiffness[:, 0] > 1e-12 * stiffness[:, -1]
+        whitener = axes / np.sqrt(np.where(convex[:, None], stiffness, 1))[:, None]
+        frame = Frame.of(fit.arms, fit.shares, whitener)
+        residuals = frame.axes.mT @ fit.residuals
+        forces = _force_weights(fit, hessians, self.dimension)[:, None] * residuals
+        sandwich = MatrixSandwich(
+            self.motions, self.on_sphere, frame, forces, residuals, hats, hessians
+        )
+        *spreads, bias = sandwich.spreads()
+        mean, *freedoms = (np.column_stack(field) for field in zip(*spreads, strict=True))
+        fitted = [True, self.motions.scale, *[self.motions.translate] * self.motions.p]
+        mean[~convex | (sandwich.spare < 1)] = np.where(fitted, np.nan, 0)
+        return mean, *(np.where(df > 0, df, 1) for df in freedoms), bias + 0 * mean[:, 1]
 
-    def _frame(self, fitted: NDArray, weights: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The arms, the shares of the weight, and the length below which a residual is zero."""
-        shares = as_shares(weights)
+    def _fit(self, fitted: NDArray, target: NDArray, weights: NDArray, unit: NDArray) -> _Fit:
+        shares, residuals = as_shares(weights), target - fitted
         arms, _ = centred(fitted, shares, self.motions)
         size = np.sqrt(np.vecdot(dot(arms, arms), shares))[:, None]
-        return arms, shares, 100 * FLOOR * size + 1e-100
-
-    def _linearise(
-        self,
-        fitted: NDArray,
-        target: NDArray,
-        weights: NDArray,
-        unit: NDArray,
-    ) -> _Linearised:
-        arms, shares, floor = self._frame(fitted, weights)
-        generators = self.motions.generators
-        jacobians = np.tensordot(arms.mT, generators[..., :-1].T, 1) + generators[..., -1].T
-        geometry = _sum_of_forms(jacobians, shares, jacobians)
-        levers = shares[..., None, None] * jacobians @ _inverse(geometry)[:, None]
-        hats = levers @ jacobians.mT
         loss = self.loss.in_units_of(unit[:, None]) if self.loss.adaptive else self.loss
-        residuals = (target - fitted).mT
-        stiffness = self._stiffness(loss, residuals, shares, hats, floor)
-        inverse = _inverse(_sum_of_forms(jacobians, shares, stiffness[:, None] @ jacobians))
-        lengths = np.maximum(np.linalg.norm(residuals, axis=-1), floor / 100)
-        forces = (shares * loss.slope(lengths) / lengths)[..., None] * residuals
-        return _Linearised(forces, jacobians, inverse, levers, hats, geometry)
+        floor = 100 * FLOOR * np.where(size > 0, size, 1)
+        return _Fit(loss, arms, shares, residuals, np.sqrt(dot(residuals, residuals)), floor)
 
-    def _stiffness(
-        self, loss: Loss, residuals: NDArray, shares: NDArray, hats: NDArray, floor: NDArray
-    ) -> NDArray:
-        """The mean Hessian (stack, p, p) of the loss.
+    def _smooth(self, fit: _Fit) -> tuple[Frame, NDArray, Smoothed]:
+        """The landmarks' principal axes, their leverages, and the Hessians of their losses."""
+        frame = Frame.of(fit.arms, fit.shares, np.eye(self.motions.p))
+        hats = np.minimum(frame.leverages(self.motions) / self.dimension, 1)
+        squares = np.maximum(fit.lengths, fit.floor) ** 2
+        return frame, hats, Smoothed.of(fit.loss, squares, fit.shares, hats, self.dimension)
 
-        The L1 fit drives its shortest residuals towards zero, where the Hessian is unbounded. So
-        each is first blurred, by a share of a typical residual that grows with its leverage. The
-        power of the leverage was chosen by simulation.
-        """
-        lengths = np.maximum(np.linalg.norm(residuals, axis=-1), floor)
-        identity, q = np.eye(self.motions.p), self.dimension
-        if q == 1 and self.loss.pointed:
-            return tip_stiffness(loss, lengths, shares)[:, None, None] * identity
-        leverages = np.maximum(np.trace(hats, axis1=-2, axis2=-1), 0) / q
-        blur = leverages ** min(1.3 + q / 5, 2) * weighted_median(lengths, shares)[:, None] ** 2
-        blurred = np.sqrt(lengths**2 + blur)
-        across = loss.slope(blurred) / blurred
-        slack = shares * (across - loss.curvature(blurred))
-        if self.on_sphere:  # each residual lies in a tangent space of its own
-            along = slack.sum(axis=-1)[:, None, None] * identity / q
-        else:
-            slack /= blurred**2
-            parts = slack + np.vecdot(slack, blur)[:, None] * shares / lengths**2
-            along = (parts[..., None] * residuals).mT @ residuals
-        return np.vecdot(shares, across)[:, None, None] * identity - along
+    def _stiffness(self, fit: _Fit, hessians: Smoothed) -> NDArray:
+        """The mean Hessian (stack, p, p) of the loss, which is -B."""
+        across, slack = (fit.shares * part for part in hessians)
+        stiffness = across.sum(axis=-1)[:, None, None] * np.eye(self.motions.p)
+        if self.on_sphere:  # nothing moves along an arm, so lend it the stiffness of the other ways
+            stiffness -= scatter(slack * fit.lengths**2 / self.dimension, fit.arms)
+        return stiffness - scatter(slack, fit.residuals)
+
+
+def _weights(fit: _Fit) -> NDArray:
+    """Each landmark's force is its residual times this."""
+    lengths = np.maximum(fit.lengths, fit.floor / 100)
+    return np.maximum(fit.loss.slope(lengths), 0) / lengths
+
+
+def _force_weights(fit: _Fit, hessians: Smoothed, dimension: int) -> NDArray:
+    """Between the weights of the smoothed loss, which gave B, and those of the loss itself.
+
+    The two estimates differ along the residuals, so the loss's own share is one over the number
+    of directions in which these point; but only on a line is it over a half.
+    """
+    signs = scatter(fit.shares / np.maximum(fit.lengths, fit.floor) ** 2, fit.residuals)
+    share = np.sum(signs**2, axis=(1, 2)) * reciprocal(np.einsum("sii->s", signs) ** 2)
+    share = np.minimum(share, 0.5)[:, None] if dimension > 1 else 1
+    return _weights(fit) ** share * hessians.across ** (1 - share)
 
 
 def rotation_covariance(moments: NDArray, rotation: NDArray, variance: NDArray) -> tuple[NDArray]:
@@ -177,35 +145,3 @@ def rotation_covariance(moments: NDArray, rotation: NDArray, variance: NDArray) 
     products = np.einsum("aij,bik->jkab", turns, turns)
     metric = np.tensordot(rotation.mT @ moments @ rotation, products, 2)
     return (variance[..., None, None] * np.linalg.pinv(metric, hermitian=True),)
-
-
-def _sum_of_forms(left: NDArray, shares: NDArray, right: NDArray) -> NDArray:
-    flat = (len(left), -1, left.shape[-1])
-    return (shares[..., None, None] * left).reshape(flat).mT @ right.reshape(flat)
-
-
-def _inverse(matrices: NDArray) -> NDArray:
-    """A pseudo-inverse, after scaling, since angles and lengths have different units."""
-    diagonal = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
-    scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-    scales = scales[:, :, None] * scales[:, None, :]
-    return np.linalg.pinv(matrices * scales, rtol=1e-12, hermitian=True) * scales
-
-
-def _unshrunk(forces: NDArray, hats: NDArray) -> NDArray:
-    """The forces times (I - H)^(-1/2), which undoes the fit's pull towards its own data."""
-    leverages, axes = np.linalg.eigh(hats)
-    return np.matvec(axes, np.vecmat(forces, axes) / np.sqrt(np.maximum(1 - leverages, 1e-6)))
-
-
-def _spread(pulls: NDArray, levers: NDArray, form: NDArray) -> Spread:
-    weighted = pulls.mT @ pulls @ form
-    mean = np.trace(weighted, axis1=-2, axis2=-1)
-    # What each landmark would add to the mean if the errors were isotropic.
-    parts = levers @ form[:, None] @ levers.mT
-    total = np.einsum("skii->s", parts)
-    return Spread(
-        mean,
-        np.maximum(mean**2 / np.maximum(np.einsum("sab,sba->s", weighted, weighted), TINY), 1),
-        np.maximum(total**2 / np.maximum(np.einsum("skij,skij->s", parts, parts), TINY), 1),
-    )

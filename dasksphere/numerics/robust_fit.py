@@ -95,9 +95,10 @@ def _newton(
     hessian = motions.metric(weights, arms) - motions.scores(bent, arms) @ scores.mT
     hessian -= motions.bending(pulls, arms)
     # A faint ridge holds still the motions that the landmarks leave free.
-    ridge = 1e-9 * total + 1e-15 * weights.sum(axis=-1)
+    ridge = 1e-9 * total + 1e-14 * weights.sum(axis=-1)
     hessian += ridge[:, None, None] * np.eye(motions.count)
     steps = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+    steps *= np.copysign(1, np.vecdot(steps, gradient))[:, None]  # on a ridge, Newton climbs
 
     moves = motions.velocities(steps, arms)
     forces = pulls - weights[:, None] * moves + bent * dot(pulls, moves)[:, None]
@@ -117,7 +118,7 @@ def _descend(
     if failed.any():
         problems, steps = take(problems, failed), steps[failed] / np.maximum(reach[failed, None], 1)
         best = _reweighted(take(now, failed), problems, loss, motions)
-        for fraction in (0.1, 0.01):
+        for fraction in (0.1, 0.01, 1e-3):
             further = evaluate(motions.move(best.fit, fraction * steps), problems, loss)
             better = further.objective < best.objective
             put(best, better, take(further, better))

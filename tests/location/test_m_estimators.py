@@ -96,6 +96,15 @@ def test_a_wide_median_is_lazy_and_takes_two_reads():
     assert counted.passes == 2
 
 
+def test_wide_data_that_an_offset_has_swamped_are_refused(monkeypatch):
+    monkeypatch.setattr(routes, "SMALL", 0)
+    x = cohort_like(10, 60)
+    moved = dsp.m_estimate(x + 100, loss="l1", space="euclidean").location - 100
+    assert_allclose(moved, dsp.m_estimate(x, loss="l1", space="euclidean").location, atol=1e-6)
+    with pytest.raises(dsp.InputError, match="Subtract what they share"):
+        dsp.m_estimate(x + 1e8, loss="l1", space="euclidean")
+
+
 def test_a_tall_median_takes_one_read_for_each_of_ten_iterations():
     x = cohort_like(60_000, 20)
     counted = Counted(x, (20_000, 20))
@@ -158,7 +167,7 @@ def test_the_asymptotic_region_is_the_ball_of_the_covariance():
     fit = dsp.m_estimate(dsp.datasets.sandstone())
     region, variances = (
         fit.confidence_region(method="asymptotic"),
-        np.linalg.eigvalsh(fit.covariance()),
+        np.linalg.eigvalsh(fit.covariance_asymptotic()),
     )
     assert_allclose(variances, np.array([0, 1, 1]) * fit.variance.item() / 17, atol=1e-15)
     assert_allclose(

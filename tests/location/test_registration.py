@@ -112,6 +112,18 @@ def test_intervals_cover_with_twelve_landmarks(loss, spread):
     assert np.mean(abs(fit.scale - 1) < 1.96 * fit.scale_se_asymptotic) < 0.94
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+def test_regions_cover_with_five_landmarks(loss):
+    rng = np.random.default_rng(0)
+    source = rng.normal(size=(1500, 5, 3))
+    fit = dsp.register(
+        source, source + 0.02 * rng.normal(size=source.shape) * [3, 1.5, 1], loss=loss
+    )
+    assert 0.92 <= fit.confidence_region().contains(np.eye(3)).mean() <= 0.98
+    assert 0.92 <= np.mean(abs(fit.scale - 1) < 1.96 * fit.scale_se) <= 0.98
+    assert 0.92 <= np.mean(abs(fit.centroid - source.mean(axis=1)) < 1.96 * fit.centroid_se) <= 0.98
+
+
 def test_influence_is_the_response_to_a_landmarks_weight():
     source = noisy_hands(1)[0].values
     target = source + 1e-4 * np.random.default_rng(1).normal(size=(12, 3))
@@ -195,13 +207,76 @@ def test_a_saved_registration_still_works(tmp_path):
     assert_allclose(loaded.confidence_region().half_angles, fit.confidence_region().half_angles)
 
 
-def test_many_coordinates_have_asymptotic_inference_only():
-    source = np.random.default_rng(0).normal(size=(60, 40))
-    fit = dsp.register(source, source + 0.01 * np.sin(source[::-1] * 9), loss="l1")
-    assert "scale_se_asymptotic" in fit.to_dataset()
-    assert not fit.confidence_region(method="asymptotic").contains(-np.eye(40))
+def test_many_coordinates_have_calibrated_inference_and_save(tmp_path):
+    rng = np.random.default_rng(0)
+    source = rng.normal(size=(600, 200))
+    target = source + 0.3 * rng.normal(size=source.shape)
+    dsp.register(source, target).save(tmp_path / "fit.zarr")
+    fit = dsp.load(tmp_path / "fit.zarr")
+    assert fit.scale_pvalue_asymptotic < 1e-9 < 0.01 < fit.scale_pvalue
+    assert abs(fit.scale - 1) < 1.96 * fit.scale_se < 1.3 * fit.scale_bias
+    assert_allclose(1.96 * fit.centroid_se.mean(), 1.966 * 0.3 / 600**0.5, rtol=0.01)
+    assert fit.influence.shape == (600, 3)
+    region = fit.confidence_region(0.999)
+    assert region.contains(np.eye(200)) and not region.contains(fit.rotation.values.T)
     with pytest.raises(dsp.InputError, match="up to 16"):
-        fit.confidence_region()
+        fit.rotation_covariance_asymptotic.compute()
+
+
+def test_a_scale_whose_bias_is_unknown_has_no_standard_error():
+    source, noise = np.random.default_rng(0).normal(size=(2, 80, 60))
+    fit = dsp.register(source, source + 3 * noise)
+    assert fit.scale_se.isnull() and fit.scale_pvalue.isnull()
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_with_no_landmark_to_spare_nothing_is_claimed(loss):
+    fit = dsp.register(LEFT[:4], RIGHT[:4], loss=loss)
+    assert fit.scale_se.isnull() and fit.scale_pvalue.isnull() and fit.centroid_se.isnull().all()
+    assert fit.confidence_region().contains(Rotation.from_rotvec([0, 3, 0]))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_an_exact_fit_has_no_error(loss):
+    fit = dsp.register(LEFT, 2 * LEFT, loss=loss)
+    assert fit.scale_se < 1e-9 and fit.scale_pvalue < 1e-9 and (fit.centroid_se < 1e-9).all()
+    assert fit.confidence_region().contains(np.eye(3))
+
+
+def test_a_wild_landmark_does_not_widen_the_l1_intervals():
+    target = noisy_hands(1)[0]
+    clean = dsp.register(LEFT, target, loss="l1")
+    wild = dsp.register(LEFT, target.where(LEFT.landmark != "J", 1e4), loss="l1")
+    assert wild.scale_se < 2 * clean.scale_se
+
+
+def test_the_l2_centroid_has_students_interval():
+    fit = dsp.register(LEFT, RIGHT)
+    squares = np.linalg.lstsq(np.column_stack([LEFT, np.ones(12)]), RIGHT.values)[1]
+    expected = stats.t(8).ppf(0.975) * np.sqrt(squares / 8 / 12)
+    assert_allclose(stats.norm.ppf(0.975) * fit.centroid_se, expected)
+
+
+def test_with_many_landmarks_the_errors_are_the_dense_sandwichs():
+    rng = np.random.default_rng(0)
+    source = rng.normal(size=(40_000, 3)) * [1, 2, 0.5]
+    oblique = np.diag([0.1, 0.04, 0.03]) @ Rotation.from_rotvec([0.5, 0.3, 0.7]).as_matrix()
+    fit = dsp.register(source, source + rng.normal(size=source.shape) @ oblique, loss="l1")
+    arms, lengths = (fit.aligned - fit.centroid).values, fit.distances.values[:, None, None]
+    signs = fit.residuals.values[:, None] / lengths
+    shifts = np.broadcast_to(np.eye(3), (len(arms), 3, 3))
+    motions = np.concatenate([arms[:, None], np.cross(shifts, arms[:, None]), shifts], axis=1)
+    compliance = np.linalg.inv(
+        np.sum(motions @ ((shifts - signs.mT * signs) / lengths) @ motions.mT, 0)
+    )
+    pulls = np.vecdot(motions, signs) @ compliance
+    covariance, form = pulls.T @ pulls, np.mean(motions[:, 1:4] @ motions[:, 1:4].mT, axis=0)
+    assert_allclose(
+        [fit.scale_se, *fit.centroid_se], covariance.diagonal()[[0, 4, 5, 6]] ** 0.5, 0.02
+    )
+    errors = rng.multivariate_normal(np.zeros(3), covariance[1:4, 1:4], 100_000)
+    bound = np.quantile(np.vecdot(errors @ form, errors), 0.95)
+    assert fit.confidence_region().bound.item() == pytest.approx(bound, rel=0.06)
 
 
 def test_failure_to_converge_is_raised(monkeypatch):

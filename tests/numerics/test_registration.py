@@ -28,3 +28,14 @@ def test_weights_repeat_landmarks_and_nan_leaves_them_out(loss):
     target[:, 0] = np.nan
     weighted = fit_similarity(source, target, np.maximum(counts, 1), loss=loss)
     assert_allclose(weighted.apply(source), repeated.apply(source), atol=1e-7)
+
+
+def test_l1_on_a_line_converges_where_reweighting_crawls():
+    rng = np.random.default_rng(0)
+    source = 2 * rng.normal(size=(3000, 8, 1))
+    target = source + 0.1 * rng.normal(size=source.shape)
+    residuals = np.abs(target - fit_similarity(source, target, loss="l1").apply(source))[..., 0]
+    first, second = np.triu_indices(8, 1)  # the best line passes through two of the points
+    slopes = (target[:, first] - target[:, second]) / (source[:, first] - source[:, second])
+    lines = target[:, first] + slopes * (source.mT - source[:, first])
+    assert_allclose(residuals.sum(-1), np.abs(lines - target.mT).sum(-1).min(-1), rtol=1e-5)

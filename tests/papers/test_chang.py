@@ -53,6 +53,31 @@ def test_theorems_2_1_and_2_4(space, center):
     assert_allclose(vectors.T @ vectors / len(vectors) / variance, free, atol=0.13)
 
 
+def test_lemmas_2_2_and_2_3():
+    model = dsp.VonMisesFisher(np.eye(4)[0], 3.0)
+    x = model.sample(80_000, 0).values
+    signs, t = dsp.tangent_sign(model.mu, x), x[:, :1]
+    assert_allclose(np.sqrt(1 - t**2) * signs + t * model.mu.values, x, atol=1e-12)  # (2.8)
+    for half in np.split(signs[np.argsort(t[:, 0])], 2):
+        assert_allclose(half.mean(axis=0), 0, atol=0.02)
+        assert_allclose(half.T @ half / len(half), np.diag([0, 1, 1, 1]) / 3, atol=0.02)
+
+
+def test_lemma_3_1_and_equation_3_10():
+    tangent = dsp.log_map(THETA, SANDSTONE[0])
+    assert abs(tangent @ THETA) < 1e-15
+    before, at, after = dsp.exp_map(THETA, np.outer([-1e-5, 0, 1e-5], tangent))
+    assert_allclose([at, (after - before) / 2e-5], [THETA, tangent], atol=1e-10)
+
+
+def test_the_limit_in_theorem_3_2():
+    model = dsp.VonMisesFisher(POLE, 3.0)
+    samples = model.sample(200 * 100, 0).values.reshape(200, 100, 3)
+    errors = dsp.log_map(POLE, [dsp.m_estimate(x, loss="geodesic").location for x in samples])
+    k = dsp.asymptotic_metrics("geodesic", model).variance
+    assert_allclose(100 * errors.T @ errors / len(errors) / k, np.diag([1, 1, 0]), atol=0.25)
+
+
 def test_theorem_3_2_in_the_papers_own_terms():
     p, kappa = 5, 4.0
 
