@@ -1,6 +1,6 @@
 """Error rates of the group tests and of atypicality, by simulation.
 
-    python -m benchmarks.groups_calibration [cortical] [confounded] [atypicality]
+    python -m benchmarks.groups_calibration [cortical] [confounded] [unequal] [atypicality]
 
 `cortical` needs ../shared/data/cortical.npz; the other data are synthetic.
 """
@@ -62,6 +62,34 @@ def confounded():
     print_table(header, [[name, *simulate(*case)] for name, case in cases.items()])
 
 
+def unequal():
+    def simulate(small, spread, noise=np.random.Generator.standard_normal):
+        groups = np.arange(40) < small
+
+        def pvalues(rng, seed):
+            x = noise(rng, (40, 200)) * np.where(groups[:, None], spread, 1)
+            options = {"space": "euclidean", "n_permutations": 199, "seed": seed, "maps": True}
+            both = [dsp.compare(x, groups, equal_spread=e, **options) for e in (False, True)]
+            return [p for found in both for p in (found.pvalue, found.feature_pvalue.min())]
+
+        return rates(pvalues)
+
+    def skewed(rng, shape):
+        return rng.exponential(size=shape) - 1
+
+    falling = 1 / np.arange(1, 201)
+    cases = {
+        "10 and 30, 1.2 times the spread": (10, 1.2),
+        "10 and 30, twice the spread": (10, 2),
+        "10 and 30, half the spread": (10, 0.5),
+        "20 and 20, twice the spread": (20, 2),
+        "10 and 30, the same total in a few features": (10, falling / np.mean(falling**2) ** 0.5),
+        "10 and 30, 1.5 times the spread, exponential": (10, 1.5, skewed),
+    }
+    header = ["The first group has", "Default", "Its map", "equal_spread=True", "Its map"]
+    print_table(header, ([name, *simulate(*case)] for name, case in cases.items()))
+
+
 def atypicality():
     def flagged(cohorts, k):
         shares = []
@@ -91,6 +119,11 @@ def atypicality():
 
 
 if __name__ == "__main__":
-    parts = {"cortical": cortical, "confounded": confounded, "atypicality": atypicality}
+    parts = {
+        "cortical": cortical,
+        "confounded": confounded,
+        "unequal": unequal,
+        "atypicality": atypicality,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

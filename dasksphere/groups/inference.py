@@ -51,7 +51,8 @@ class Comparison(PermutationTest):
     def plot_difference(self, group: Any = None, **options: Any) -> Any:
         """Map the difference; of several groups, that of `group`. See `plot.difference`."""
         difference = one_of(self.difference, "group", group)
-        return plot.difference(difference, **{"on": self.mean_shape} | options)
+        options.setdefault("on", self.mean_shape)
+        return plot.difference(difference, **options)
 
 
 class Regression(PermutationTest):
@@ -62,8 +63,9 @@ class Regression(PermutationTest):
     def plot_coefficient(self, coefficient: Any = None, **options: Any) -> Any:
         """Map one of the coefficients. `options` are those of `plot.difference`."""
         values = one_of(self.coefficients, "coefficient", coefficient)
-        usual = {"on": self.mean_shape, "label": values.coefficient.item()}
-        return plot.difference(values, **usual | options)
+        options.setdefault("on", self.mean_shape)
+        options.setdefault("label", values.coefficient.item())
+        return plot.difference(values, **options)
 
 
 def compare(
@@ -121,7 +123,7 @@ def compare(
     return Comparison(
         features,
         **_scalars(outcome),
-        **(feature_maps(response, data.op, term, data.permutations) if maps else {}),
+        **(feature_maps(response, data, term, equal_spread) if maps else {}),
         difference=difference.isel(group=0, drop=True) if term.df == 1 else difference,
         groups=factor.levels,
         test=test,
@@ -166,7 +168,7 @@ def regress(
     data = _permuted_data(response, codes, n_permutations, seed)
     per_term = [
         _scalars(statistics.f_test(response, term, data))
-        | (feature_maps(response, data.op, term, data.permutations) if maps else {})
+        | (feature_maps(response, data, term, equal_spread) if maps else {})
         for term in terms
     ]
     along_terms = xr.DataArray(names, dims="term")

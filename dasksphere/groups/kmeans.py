@@ -62,6 +62,8 @@ def kmeans(
     cohort, k = as_cohort(x, sample_dim), require_count("n_clusters", n_clusters)
     require_free(["cluster"], cohort.dims)
     tol, max_iter = require_fraction("tol", tol), require_count("max_iter", max_iter)
+    if init is not None and n_init not in (None, 1):
+        raise InputError("init is a single start; leave out n_init, or init.")
     given = None if init is None else _given_start(cohort, init, k)
     rng = np.random.default_rng(entropy_of(seed))
     # Coordinates are fixed only up to a rotation, so outside centres cannot be put among them.
@@ -71,7 +73,6 @@ def kmeans(
     saved = work.checkpoint(checkpoint, rng, job="kmeans", clusters=k, restarts=len(starts))
     single = fits_single(op.matrix.source.dtype) and op.n * op.p * k > _SINGLE_WORK
     dtype = np.result_type(op.matrix.source.dtype, np.float32) if single else op.dtype
-
     factors = work.weights / work.lengths
 
     def read(labels: np.ndarray, centers: np.ndarray) -> Moves:
@@ -100,6 +101,8 @@ def _given_start(cohort: Cohort, init: Any, k: int) -> np.ndarray:
     start = np.asarray(cohort.features.flatten(init, "init"))
     if start.shape[:-1] != (k,) or not np.isfinite(start).all():
         raise InputError(f"init must hold {k} finite centres, one for each cluster.")
+    if np.iscomplexobj(start) and cohort.dtype.kind != "c":
+        raise InputError("init is complex, and the data are real.")
     return unit(start).astype(cohort.operator().dtype)
 
 

@@ -1,7 +1,7 @@
 """Where a term has its effect: a studentised F for each feature, with family-wise error control.
 
-A feature's p-value is the share of permutations whose largest F, over all features, reaches its
-own (Westfall and Young's single-step maximum).
+A feature's p-value is the share of resamplings whose largest F, over all features, reaches its own
+(Westfall and Young's single-step maximum). With two kinds of resampling, the larger share counts.
 """
 
 from collections.abc import Callable
@@ -13,42 +13,45 @@ import xarray as xr
 
 from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
+from dasksphere.groups.permuted import PermutedData
 from dasksphere.groups.response import Response
 from dasksphere.labels.axes import labelled
 from dasksphere.labels.cohort import Cohort
-from dasksphere.numerics import linear_model
+from dasksphere.numerics import feature_maxima
 from dasksphere.numerics.linear_model import Term, bounded
-from dasksphere.numerics.permutation import Permutations, exceedance
+from dasksphere.numerics.permutation import exceedance
 
 _SINGLE_TIE = 1e-5
 
 
 def feature_maps(
-    response: Response, op: Operator, term: Term, permutations: Permutations
+    response: Response, data: PermutedData, term: Term, equal_spread: bool
 ) -> dict[str, xr.DataArray]:
     """`feature_statistic` and `feature_pvalue`; for shapes there is one for each landmark."""
-    features = _Landmarks(response) if response.shapes is not None else _Columns(response, op)
-    statistic = features.label(features.map(linear_model.feature_ratios, term))
+    features = _Landmarks(response) if response.shapes is not None else _Columns(response, data.op)
+    statistic = features.label(features.map(feature_maxima.feature_ratios, term))
+    # Flipped signs would move every stratum's mean, and each would need a sum of its own.
+    flips, count = not (equal_spread or term.strata.any()), data.permutations.count
     # As many permutations as fit share a read. If that is not all, the reads happen now, in turn.
-    values = op.matrix.layout.working_memory // 32
-    at_once = values < term.probes.size * (permutations.count + 1)
-    parts = []
-    for weights in permutations.of(term.probes.astype(np.float32), values):
-        weights = np.ascontiguousarray(weights)
-        part = features.largest(linear_model.largest_feature_ratios, term, weights)
+    values = data.op.matrix.layout.working_memory // 32
+    at_once, parts = values < term.probes.size * (count + 1), []
+    for draws in feature_maxima.null_draws(term, data.permutations, flips, values):
+        part = features.largest(feature_maxima.largest_ratios, term, draws)
         parts.append(evaluate(part)[0] if at_once else part)
-    null = labelled(as_array(defer(_without_identity, *parts), (permutations.count,)), ("_null",))
+    dims = ("_kind", "_draw")
+    nulls = labelled(as_array(defer(_without_identity, *parts), (1 + flips, count)), dims)
     options: dict[str, Any] = {"dask": "parallelized", "output_dtypes": [float]}
-    pvalue = xr.apply_ufunc(_adjusted, statistic, null, input_core_dims=[[], ["_null"]], **options)
+    pvalue = xr.apply_ufunc(_adjusted, statistic, nulls, input_core_dims=[[], dims], **options)
     return {"feature_statistic": statistic, "feature_pvalue": pvalue.assign_attrs(statistic.attrs)}
 
 
 def _without_identity(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate(parts)[1:]
+    return np.hstack(parts)[:, 1:]
 
 
-def _adjusted(ratios: np.ndarray, null: np.ndarray) -> np.ndarray:
-    pvalues = exceedance(bounded(ratios), bounded(null.ravel()), _SINGLE_TIE)
+def _adjusted(ratios: np.ndarray, nulls: np.ndarray) -> np.ndarray:
+    kinds = bounded(nulls.reshape(nulls.shape[-2:]))
+    pvalues = np.max([exceedance(bounded(ratios), null, _SINGLE_TIE) for null in kinds], axis=0)
     return np.where(np.isnan(ratios), np.nan, pvalues)
 
 

@@ -63,8 +63,8 @@ class Mixture(Result):
         `family` is `VonMisesFisher`, or for axes `Watson` or `ComplexWatson` (bipolar, of rank 1).
         A run ends when a step adds less than `tol` to the log-likelihood of an average sample. One
         in which a component collapses is dropped; if all do, kappa is bounded, with a warning.
-        The default `n_init`, the reads and `checkpoint`
-        are as for `kmeans`; it runs at once.
+        `common_kappa` gives all components one concentration. The default `n_init`, the reads and
+        `checkpoint` are as for `kmeans`; it runs at once.
         """
         cohort, k = as_cohort(x, sample_dim), require_count("n_components", n_components)
         require_free(["cluster"], cohort.dims)

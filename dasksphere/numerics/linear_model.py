@@ -16,7 +16,7 @@ which needs only the samples' lengths and a few weighted sums of them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,7 +26,6 @@ from dasksphere.numerics.permutation import BATCH_VALUES, Permutations
 
 _BIAS = 1e-4  # of the error; even over a million independent features F varies ten times as much
 _MOST_STEPS = 30
-_FEATURE_VALUES = 2**18  # sums for each feature that are held at a time
 
 
 def stratum_means(strata: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -64,12 +63,15 @@ class Term:
         estimator = np.linalg.solve(triangle[z:, z:], basis[:, z:].T).T
         basis = np.roll(basis, df, axis=1)
         d = _error_weights(basis, df, strata, 0 if equal_spread else _MOST_STEPS)
-        weighted = center_within(strata, d[:, None] * basis)
-        inside = basis.T @ weighted
-        outside, sizes, turn = np.linalg.svd(weighted - basis @ inside, full_matrices=False)
-        kept = sizes > 1e-12 * d.max()  # for groups alone, none
-        probes = np.vstack([basis.T, outside.T[kept], d])
-        return cls(probes, np.hstack([inside, 2 * (turn.T * sizes)[:, kept]]), estimator, strata)
+        probes, dual = _probes(basis, center_within(strata, d[:, None] * basis), d)
+        return cls(probes, dual, estimator, strata)
+
+    def with_intercept(self) -> Self:
+        """With a constant in B, for residuals that a resampling has moved off their mean."""
+        b, d = len(self.dual), self.probes[-1]
+        basis = np.column_stack([self.probes[:b].T, np.full(len(d), len(d) ** -0.5)])
+        probes, dual = _probes(basis, d[:, None] * basis, d)
+        return replace(self, probes=probes, dual=dual)
 
     @property
     def df(self) -> int:
@@ -105,6 +107,17 @@ class Term:
         else:
             error = weighted - np.einsum(inner, left[:b], np.tensordot(dual, right, 1))
         return np.divide(effect, np.maximum(error, 1e-30, out=error), out=effect)
+
+
+def _probes(
+    basis: np.ndarray, weighted: np.ndarray, d: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A `Term`'s probes and dual, from B and D B: C = B (B' D B) + 2 (the rest of D B)."""
+    inside = basis.T @ weighted
+    outside, sizes, turn = np.linalg.svd(weighted - basis @ inside, full_matrices=False)
+    kept = sizes > 1e-12 * d.max()  # for groups alone, none
+    dual = np.hstack([inside, 2 * (turn.T * sizes)[:, kept]])
+    return np.vstack([basis.T, outside.T[kept], d]), dual
 
 
 def _error_weights(basis: np.ndarray, df: int, strata: np.ndarray, steps: int) -> np.ndarray:
@@ -181,44 +194,6 @@ def permuted_gram(term: Term, permutations: Permutations, gram: np.ndarray) -> P
         return weighted_sums(weights[: len(term.dual)], gram), weights
 
     return permuted(term, permutations, sums, gram.diagonal(), max(BATCH_VALUES, gram.size // 4))
-
-
-def feature_ratios(term: Term, columns: np.ndarray) -> np.ndarray:
-    """Each feature's effect / error.
-
-    `columns` is real and (n, m, features): the m values of a feature, such as a landmark's
-    coordinates, are pooled. A feature that the other terms explain entirely has no effect.
-    """
-    return _feature_ratios(term, term.probes[:, None], *_standardized(term, columns, float))[0]
-
-
-def largest_feature_ratios(term: Term, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The largest of `feature_ratios` under each of the permuted probes (c + 1, batch, n)."""
-    # Standardised residuals have no cancellation left in them, so single precision ranks them.
-    residuals, squares = _standardized(term, columns, np.float32)
-    step = max(128, _FEATURE_VALUES // residuals[0].size) // (len(weights) - 1) + 1
-    parts = (weights[:, start : start + step] for start in range(0, weights.shape[1], step))
-    return np.concatenate([_feature_ratios(term, w, residuals, squares).max(axis=1) for w in parts])
-
-
-def _standardized(
-    term: Term, columns: np.ndarray, dtype: type
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """R with |R| = 1 for each feature, and its squared lengths (n, features) unless d is equal."""
-    residuals = term.residuals(columns.reshape(len(columns), -1)).reshape(columns.shape)
-    total, magnitude = (np.einsum("nmf,nmf->f", each, each) for each in (residuals, columns))
-    residuals /= np.sqrt(np.where(total > 1e-24 * magnitude, total, np.inf))
-    residuals, d = residuals.astype(dtype, copy=False), term.probes[-1]
-    equal = np.ptp(d) <= 1e-12 * d[0]
-    return residuals, None if equal else np.einsum("nmf,nmf->nf", residuals, residuals)
-
-
-def _feature_ratios(
-    term: Term, weights: np.ndarray, residuals: np.ndarray, squares: np.ndarray | None
-) -> np.ndarray:
-    sums = weighted_sums(weights[:-1], residuals.reshape(len(residuals), -1))
-    sums = sums.reshape(*sums.shape[:2], *residuals.shape[1:])
-    return term.ratio(sums, sums, weights[-1, 0, 0] if squares is None else weights[-1] @ squares)
 
 
 def bounded(ratios: np.ndarray) -> np.ndarray:

@@ -55,12 +55,10 @@ def preshapes(configurations: NDArray) -> NDArray:
 
     Row j of H is (-1, ..., -1, j, 0, ..., 0) / sqrt(j (j + 1)), with j entries of -1.
     """
-    k = configurations.shape[-2]
-    if k <= _FEW_LANDMARKS:
-        contrasts = -helmert(k) @ configurations
-        contrasts *= 1 / size(contrasts)[..., None, None]
-        return contrasts
     columns = standardized(configurations).mT  # H ignores position, and then keeps size
+    k = columns.shape[-1]
+    if k <= _FEW_LANDMARKS:
+        return (columns.reshape(-1, k) @ -helmert(k).T).reshape(*columns.shape[:-1], -1).mT
     j = np.arange(1.0, k)
     contrasts = j * columns[..., 1:]
     contrasts -= np.cumsum(columns[..., :-1], axis=-1)

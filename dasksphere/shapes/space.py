@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from dasksphere.engine.lazy import is_lazy
+from dasksphere.engine.lazy import Array
 from dasksphere.engine.sources import as_index
 from dasksphere.labels.axes import coords_on
 from dasksphere.numerics import shape_space
@@ -56,23 +56,23 @@ def shape_distance(
         first, second = second, first
     samples, shape = first.cohort.samples, first.cohort.features.shape
     others = second.map(shape_space.standardized, shape=shape, complete=True)
-    if not second.cohort.samples.single:
-        labels = second.cohort.samples.label(np.arange(len(others)))
-        order = samples.match(labels.rename({labels.dims[0]: samples.dim}), "b")
-        others = others[as_index(order)]
     if second.cohort.samples.single:
         distances = first.map(_to_one, others, reflect, complete=True)
-    elif not is_lazy(others):
-        distances = first.map(
-            shape_space.riemannian_distance, reflect, paired=others, complete=True
-        )
-    else:  # a lazy argument would reach every task whole
-        own = first.map(np.asarray, shape=shape, complete=True)
-        measure = partial(shape_space.riemannian_distance, reflect=reflect)
-        distances = da.apply_gufunc(
-            measure, "(k,m),(k,m)->()", own, others, output_dtypes=float, allow_rechunk=True
-        )
+    else:
+        labels = second.cohort.samples.label(np.arange(len(others)))
+        order = samples.match(labels.rename({labels.dims[0]: samples.dim}), "b")
+        distances = _in_pairs(first, others[as_index(order)], reflect)
     return samples.label(distances).rename("distance")
+
+
+def _in_pairs(first: Specimens, others: Array, reflect: bool) -> Array:
+    measure = partial(shape_space.riemannian_distance, reflect=reflect)
+    if isinstance(others, np.ndarray):
+        return first.map(measure, paired=others, complete=True)
+    # As an argument of a pass, a lazy array would reach every task whole.
+    own = first.map(np.asarray, shape=others.shape[1:], complete=True)
+    options = {"output_dtypes": float, "allow_rechunk": True}
+    return da.apply_gufunc(measure, "(k,m),(k,m)->()", own, others, **options)
 
 
 def _to_one(specimens: np.ndarray, others: np.ndarray, reflect: bool) -> np.ndarray:

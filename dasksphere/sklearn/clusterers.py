@@ -31,6 +31,7 @@ class SphericalKMeans(ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X` (sample, feature). `y` is ignored."""
         self.result_, self.labels_ = _fitted(self, kmeans, X)
         self.cluster_centers_ = self.result_.centers.values
         self.inertia_ = float(self.result_.inertia)
@@ -38,6 +39,7 @@ class SphericalKMeans(ClusterMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """(sample,): the nearest centre of each row of `X`."""
         return for_rows(self, X, KMeans.predict, -1)
 
 
@@ -67,6 +69,7 @@ class SphericalMixture(ClusterMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X` (sample, feature). `y` is ignored."""
         self.result_, self.labels_ = _fitted(self, Mixture.fit, X)
         self.cluster_centers_ = self.result_.centers.values
         self.weights_ = self.result_.weights.values
@@ -75,18 +78,20 @@ class SphericalMixture(ClusterMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """(sample,): the most probable component of each row of `X`."""
         return for_rows(self, X, Mixture.predict, -1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(sample, cluster). A row of zeros tells nothing, and so gets the weights."""
+        """The probabilities (sample, cluster). A row of zeros gets the weights."""
         check_is_fitted(self)
         return for_rows(self, X, Mixture.predict_proba, self.weights_)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log density against surface area; NaN for a row of zeros."""
+        """(sample,): the log density against surface area; NaN for a row of zeros."""
         return for_rows(self, X, Mixture.logpdf, np.nan)
 
     def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`, over the rows that are not zero."""
         return float(np.nanmean(self.score_samples(X)))
 
 

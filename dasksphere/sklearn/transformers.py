@@ -38,6 +38,7 @@ class SphericalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.tol = tol
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Decompose `X` (sample, feature). `y` is ignored."""
         self.result_ = decompose(training_rows(self, X, self.space)[0], **self.get_params())
         self.components_ = self.result_.eigenvectors.values
         self.eigenvalues_ = self.result_.eigenvalues.values
@@ -46,9 +47,11 @@ class SphericalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """The scores (sample, component) of the rows of `X`."""
         return for_rows(self, X, Decomposition.transform, 0, self.space)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
+        """The scaled samples (sample, feature) that have the scores `X`."""
         check_is_fitted(self)
         return self.result_.inverse_transform(check_array(X)).values
 
@@ -78,6 +81,7 @@ class ProcrustesAligner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.tangent = tangent
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the mean shape of the specimens in `X`. `y` is ignored."""
         require_choice("output", self.output, ("tangent", "aligned"))
         options = {name: getattr(self, name) for name in ("loss", "scale", "reflect", "tangent")}
         self.result_ = procrustes(self._landmarks(self._validated(X, reset=True)), **options)

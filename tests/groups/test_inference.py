@@ -117,16 +117,16 @@ def test_strata_absorb_a_covariate_that_repeats_them():
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("p", [5, 60])
-def test_every_route_gives_the_same_answer(p, dtype, monkeypatch):
+@pytest.mark.parametrize(("p", "strata"), [(5, None), (5, SITE), (60, SITE)])
+def test_every_route_gives_the_same_answer(p, strata, dtype, monkeypatch):
     x = subjects(p, dtype)
-    options = {"covariates": "age", "strata": "site", "n_permutations": 199, "maps": True}
+    options = {"covariates": "age", "strata": strata, "n_permutations": 99, "maps": True}
     expected = dsp.compare(x, "group", **options)
     with nothing_computed():
         lazy = dsp.compare(x.copy(data=da.from_array(x.values, (7, 4))), "group", **options)
     xr.testing.assert_allclose(lazy.to_dataset(), expected.to_dataset())
     real = dsp.compare(
-        x.values.view(float), GROUPS, covariates=AGE, strata=SITE, n_permutations=199
+        x.values.view(float), GROUPS, covariates=AGE, strata=strata, n_permutations=99
     )
     assert_allclose([real.statistic, real.pvalue], [expected.statistic, expected.pvalue])
 
@@ -204,6 +204,16 @@ def test_the_level_holds_when_the_small_group_is_the_more_scattered():
     low, high = stats.binom.interval(0.99, 200, 0.05)
     assert low <= rejections[:2].min() <= rejections[:2].max() <= high
     assert rejections[2] > 80
+
+
+def test_maps_hold_their_level_when_the_small_group_is_the_more_scattered():
+    rng, small, rejections = np.random.default_rng(0), np.arange(40) < 10, 0
+    for seed in range(150):
+        x = rng.normal(size=(40, 100)) * (1 + small[:, None])
+        found = dsp.compare(x, small, space="euclidean", maps=True, n_permutations=99, seed=seed)
+        rejections += found.feature_pvalue.min() <= 0.05
+    low, high = stats.binom.interval(0.99, 150, 0.05)
+    assert low <= rejections <= high
 
 
 def test_unequal_groups_are_ranked_by_welchs_t():

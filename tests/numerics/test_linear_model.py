@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dasksphere.numerics import linear_model
+from dasksphere.numerics import feature_maxima, linear_model
 from dasksphere.numerics.linear_model import Term
 from dasksphere.numerics.permutation import Permutations
 
@@ -46,10 +46,23 @@ def test_rows_and_their_gram_matrix_equal_refitting(refits):
 def test_feature_ratios_equal_refitting(refits):
     term, y, effect, error = refits
     with_constant = np.column_stack([y, np.full(24, 0.1)])[:, None]
-    weights = next(PERMUTATIONS.of(term.probes)).astype(np.float32)
-    assert_allclose(linear_model.feature_ratios(term, with_constant), [*effect[0] / error[0], 0])
-    largest = linear_model.largest_feature_ratios(term, with_constant, weights)
-    assert_allclose(largest, (effect / error).max(axis=1), rtol=1e-5)
+    assert_allclose(feature_maxima.feature_ratios(term, with_constant), [*effect[0] / error[0], 0])
+    (draws,) = feature_maxima.null_draws(term, PERMUTATIONS, False, 10**6)
+    largest = feature_maxima.largest_ratios(term, with_constant, draws)
+    assert_allclose(largest, [(effect / error).max(axis=1)], rtol=1e-5)
+
+
+def test_flipped_signs_equal_refitting():
+    column, other, *y = np.random.default_rng(0).normal(size=(6, 24, 1))
+    y, strata = np.hstack(y), np.zeros(24, int)
+    term = Term.from_columns(column, other, strata, equal_spread=False)
+    (draws,) = feature_maxima.null_draws(term, Permutations(strata, 9, 0), True, 10**6)
+    reduced = np.hstack([np.ones((24, 1)), other])
+    signs = np.sign(draws[1].weights[0] * term.probes[0])
+    flipped = left_by(reduced, y) * signs[..., None]
+    expected = [feature_maxima.feature_ratios(term, each[:, None]).max() for each in flipped]
+    assert signs[0].min() == 1 and abs(signs.mean()) < 0.3
+    assert_allclose(feature_maxima.largest_ratios(term, y[:, None], draws)[1], expected, rtol=1e-5)
 
 
 def test_each_variance_counts_in_the_error_as_in_the_effect():
