@@ -1,6 +1,6 @@
 """Permutations beside their Gram matrix, and k-means beside scikit-learn, on synthetic data.
 
-python -m benchmarks.groups [permutations] [kmeans] [others] [memory_compare] [memory_kmeans]
+python -m benchmarks.groups [permutations] [kmeans] [memory_compare] [memory_kmeans]
 """
 
 import sys
@@ -37,25 +37,20 @@ def embeddings(n, p=384, k=50):
 
 
 def permutations(n=1000, p=500_000):
-    groups, rng = np.arange(n) % 2, np.random.default_rng(0)
+    groups, rng = np.arange(n) % 3 == 0, np.random.default_rng(0)
     covariates = {"age": rng.uniform(20, 80, n), "sex": rng.random(n) < 0.5}
     jobs = {
         "Gram matrix alone": dsp.gram,
         "compare": partial(dsp.compare, groups=groups),
         "compare, two covariates": partial(dsp.compare, groups=groups, covariates=covariates),
     }
-    x, columns = noise(n, p, (n, 8192)).compute(), []
-    with tempfile.TemporaryDirectory() as folder:
-        da.from_array(x, (n, 8192)).to_zarr(folder)
-        for data in (x, folder):
-            times = [best_of(partial(_run, job, data), 2)[0] for job in jobs.values()]
-            columns.append([f"{t:.2f} ({t / times[0] - 1:+.0%})" for t in times])
-    header = [f"{n:,} x {p:,}, 9,999 permutations", "NumPy, s", "zarr, s"]
-    print_table(header, zip(jobs, *columns, strict=True))
-
-
-def _run(job, data):
-    return job(data).compute()
+    x = noise(n, p, (n, 8192)).compute()
+    times = {name: best_of(partial(job, x), 2)[0] for name, job in jobs.items()}
+    rows = [
+        [name, f"{t:.2f}", f"{t / times['Gram matrix alone'] - 1:+.0%}"]
+        for name, t in times.items()
+    ]
+    print_table([f"{n:,} x {p:,} in memory, 9,999 permutations", "Seconds", "Added"], rows)
 
 
 def per_iteration(fit, few=1, many=20):
@@ -110,29 +105,6 @@ def _corner(block):
     return block[:1, :1].copy()
 
 
-def others():
-    small, wide, tall = (
-        noise(n, p, -1).compute() for n, p in ((68, 500), (200, 62_501), (10_000, 50))
-    )
-    jobs = {
-        "compare, 68 x 500": lambda: dsp.compare(small, np.arange(68) % 2),
-        "compare, 10,000 x 50": lambda: dsp.compare(tall, np.arange(10_000) % 2),
-        "compare, 200 x 62,501": lambda: dsp.compare(wide, np.arange(200) % 2),
-        "the same with maps": lambda: dsp.compare(wide, np.arange(200) % 2, maps=True),
-        "atypicality, 200 x 62,501, 10 components": lambda: dsp.atypicality(wide, 10),
-        "atypicality, 10,000 x 50, 10 components": lambda: dsp.atypicality(tall, 10),
-    }
-    rows = [[name, f"{best_of(job, 2)[0]:.3f}"] for name, job in jobs.items()]
-    x = embeddings(200_000).compute()
-
-    def mixture(iterations):
-        with suppress(dsp.ConvergenceError):
-            dsp.Mixture.fit(x, 50, n_init=1, max_iter=iterations)
-
-    name = "An iteration of Mixture.fit, 200,000 x 384, 50 components"
-    print_table(["In memory", "Seconds"], [*rows, [name, f"{per_iteration(mixture, 1, 5):.3f}"]])
-
-
 def _compare_within_budget():
     with dask.config.set({"dasksphere.memory": "1GB"}):
         dsp.compare(noise(1000, 5_000_000, (1000, 8192)), np.arange(1000) % 2).compute()
@@ -158,6 +130,6 @@ def memory_kmeans():
 
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    parts = {f.__name__: f for f in (permutations, kmeans, others, memory_compare, memory_kmeans)}
+    parts = {f.__name__: f for f in (permutations, kmeans, memory_compare, memory_kmeans)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -69,16 +69,16 @@ def _analyse_within_budget(folder):
 
 def memory():
     rows = []
-    for n, k, step in ((500_000, 50, 10_000), (250, 100_000, 5)):
+    for n, k, step in ((3_000_000, 20, 25_000), (250, 100_000, 5)):
         blocks = (dask.delayed(specimens)(step, k, seed) for seed in range(n // step))
         x = da.concatenate([da.from_delayed(block, (step, k, 3), float) for block in blocks])
         with tempfile.TemporaryDirectory() as folder:
             x.to_zarr(f"{folder}/landmarks")
-            _, peak, idle, _ = isolated(_analyse_within_budget, folder)
+            seconds, peak, idle, _ = isolated(_analyse_within_budget, folder)
         sizes = (f"{size / 1e9:.2f}" for size in (x.nbytes, peak - idle))
-        rows.append([f"{n:,} x {k:,} x 3", *sizes])
+        rows.append([f"{n:,} x {k:,} x 3", *sizes, f"{seconds:.0f}"])
     print_table(
-        ["Aligned, decomposed and saved in 400 MB", "Data, GB", "Peak above idle, GB"],
+        ["Aligned, decomposed and saved in 400 MB", "Data, GB", "Peak above idle, GB", "Seconds"],
         rows,
     )
 

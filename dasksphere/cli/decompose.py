@@ -16,6 +16,7 @@ def run(args: Namespace) -> Outcome:
     cohort = open_cohort(args)
     count = component_count(args, cohort)
     options = {"method": args.method, "tol": args.tol, "checkpoint": args.checkpoint}
+    result: dsp.Decomposition
     if args.procrustes:
         result = dsp.procrustes(cohort, reflect=args.reflect).pca(count, **options)
     else:
