@@ -1,9 +1,10 @@
 """What each pass does with its blocks. A kernel writes only to arrays that it allocated."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from operator import methodcaller
+from operator import iadd, methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
@@ -179,6 +180,23 @@ def lift(
     return sums
 
 
+def combine_rows(blocks: Iterable[Block], weights: np.ndarray) -> Any:
+    """W X with X's rows at unit length, from blocks of whole rows."""
+    scratch = Scratch()
+
+    def part(tile: Block) -> np.ndarray:
+        values = tile.dense(scratch)
+        return (weights[:, tile.rows] / _checked_lengths(tile, values)) @ values
+
+    return functools.reduce(iadd, map(part, _tiles(blocks, 0, 2 * CACHED_ELEMENTS, 8)), 0)
+
+
+def _checked_lengths(tile: Block, values: np.ndarray) -> np.ndarray:
+    squares = squared_lengths(values)
+    tile.require_finite(squares)
+    return tile.frame.lengths(squares, tile.rows.start)
+
+
 def gaps(blocks: Iterable[Block], *, axis: int, band: slice) -> np.ndarray:
     counts = np.zeros(band.stop - band.start, int)
     for block in blocks:
@@ -218,12 +236,10 @@ class RowFunction:
         if self.raw:
             return tile.weighted()
         values = tile.dense()
-        squares = squared_lengths(values)
-        tile.require_finite(squares)
-        if not self.unit:
-            return values
-        factors = 1 / tile.frame.lengths(squares, tile.rows.start)
-        return _scaled(tile, values, factors)
+        if self.unit:
+            return _scaled(tile, values, 1 / _checked_lengths(tile, values))
+        tile.require_finite(squared_lengths(values))
+        return values
 
 
 class ColumnFunction:

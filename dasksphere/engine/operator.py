@@ -14,7 +14,7 @@ from dasksphere.engine.lazy import Array, Lazy, as_array, defer
 from dasksphere.engine.passes import Matrix
 from dasksphere.engine.sources import ArraySource
 from dasksphere.numerics import gram, scatter
-from dasksphere.numerics.panels import double, fits_single, squared_lengths
+from dasksphere.numerics.panels import double, fits_single
 from dasksphere.numerics.spectra import DOUBLE_TOL, Question, Reread
 from dasksphere.numerics.sums import Summary
 
@@ -105,9 +105,8 @@ class Operator:
             return self.lift(weights)
         dtype = np.result_type(self.dtype, weights.dtype)
         if self.cached is None and self._sums_rows(len(weights)):
-            total = self.sum_rows(
-                _weighted_sum, per_sample=[weights.T], sum_size=len(weights) * self.p
-            )
+            grid, size = self.matrix.layout.slim_rows, len(weights) * self.p * dtype.itemsize
+            total = self.matrix.total(grid, kernels.combine_rows, weights, sum_bytes=size)
             return as_array(total, (len(weights), self.p), dtype)
         return self.lift(weights / self.lengths())
 
@@ -123,18 +122,6 @@ class Operator:
             self.matrix.layout.cells, 1, kernel, None, weights,
             shape=(len(weights),), dtype=dtype,
         )  # fmt: skip
-
-    def reweight(self, vectors: np.ndarray, function: Callable[..., Any], *shared: Any) -> Any:
-        """`inner`, a function of each sample, then `combine`, in one pass over whole rows.
-
-        function(products (m, k), lengths (m,), *shared) gives coefficients (m, j) and statistics
-        (m, q). The deferred result is their means by `shares`: of coefficient times sample, (j, p),
-        and of the statistics, (q,).
-        """
-        arguments = (vectors, function, *shared)
-        return self.sum_rows(
-            _reweight_rows, *arguments, per_sample=[self.shares], sum_size=vectors.size
-        )
 
     def sum_rows(
         self,
@@ -260,20 +247,8 @@ class Operator:
     def _sums_rows(self, k: int) -> bool:
         """Whether whole rows come at no extra read, and k sums of them are small."""
         layout = self.matrix.layout
-        natural = layout.reads(layout.slim_rows) <= 1 and not (layout.in_memory and self.wide)
+        natural = layout.reads(layout.slim_rows) <= 1 and not (layout.keeps and self.wide)
         return natural and k * self.p * self.dtype.itemsize <= layout.block_bytes
-
-
-def _weighted_sum(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return weights.T @ rows
-
-
-def _reweight_rows(
-    rows: np.ndarray, shares: np.ndarray, vectors: np.ndarray, function: Any, *shared: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.sqrt(squared_lengths(rows))
-    coefficients, statistics = function(rows @ vectors.conj().T, lengths, *shared)
-    return (coefficients.T * shares) @ rows, shares @ statistics
 
 
 def _with_lengths(summary: Summary, frame: Frame) -> Summary:

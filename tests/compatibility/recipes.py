@@ -121,7 +121,10 @@ RECIPES = {
     "RankTest": Recipe(lambda: dsp.rank_test(DIRECTIONS, [0, 0.1, 1]), lambda test: [test.pvalue]),
     "MEstimate": Recipe(
         lambda: dsp.m_estimate(X, loss="huber"),
-        lambda fit: [fit.covariance_asymptotic(), *holds(fit.confidence_region(), fit.location, X[0] - X[1])],
+        lambda fit: [
+            fit.covariance_asymptotic(),
+            *holds(fit.confidence_region(), fit.location, X[0] - X[1]),
+        ],
     ),
     "Registration": Recipe(
         lambda: dsp.register(SHAPES[0], 2 * SHAPES[1] + 3, loss="l1"),

@@ -67,13 +67,6 @@ def test_functions_of_tiles(op):
     )
 
 
-def test_reweight(op):
-    ((combined, statistics),) = evaluate(op.reweight(VECTORS, lambda t, lengths: (t**2, np.abs(t))))
-    products, shares = UNIT @ VECTORS.conj().T, WEIGHTS / WEIGHTS.sum()
-    close(combined, (products.T**2 * shares) @ UNIT)
-    close(statistics, shares @ np.abs(products))
-
-
 def test_coordinates_keep_inner_products_and_lift_back(op):
     both, found = np.vstack([UNIT, VECTORS[:1]]), coordinates(op, including=VECTORS[:1])
     close(found.rows @ found.rows.conj().T, both @ both.conj().T)
