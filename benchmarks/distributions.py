@@ -1,6 +1,6 @@
-"""Constants, fits and samplers beside SciPy and their floors, and the calibration of inference.
+"""Constants, fits and samplers at Dryden's sizes, and the calibration of inference.
 
-python -m benchmarks.distributions [constants fits sharing samplers inference calibration]
+python -m benchmarks.distributions [constants fits sharing samplers eigen tests ranks]
 """
 
 import sys
@@ -14,6 +14,7 @@ from scipy import stats
 import dasksphere as dsp
 from benchmarks.harness import best_of, machine, print_table
 from dasksphere.numerics.constants import axes_contour
+from dasksphere.numerics.sampling import CongruentSampler
 
 
 def ms(seconds):
@@ -111,59 +112,106 @@ def samplers():
     print_table(["Von Mises-Fisher draws", "dasksphere", "SciPy", "Speed-up"], rows)
 
 
-def inference():
-    def ratio_test(x):
-        return dsp.likelihood_ratio_test(dsp.Bingham.fit(x, 2), dsp.Bingham.fit(x, 3))
-
-    calls = {
-        "VonMisesFisher.fit": dsp.VonMisesFisher.fit,
-        "Watson.fit": dsp.Watson.fit,
-        "Bingham.fit, rank 10": partial(dsp.Bingham.fit, rank=10),
-        "FisherBingham.fit, rank 10": partial(dsp.FisherBingham.fit, rank=10),
-        "project, 20 functions": partial(dsp.project, n_functions=20),
-        "choose_rank": dsp.choose_rank,
-        "eigen_inference, 3 components": partial(dsp.eigen_inference, n_components=3),
-        "likelihood_ratio_test, rank 2 in 3": ratio_test,
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        wide, tall = stored(74, 62_501, folder), stored(200_000, 64, folder)
-        inputs = [dsp.open(wide).data.values, wide, dsp.open(tall).data.values, tall]
-        rows = [
-            [name, *(ms(best_of(lambda f=f, x=x: f(x).compute(), 2)[0]) for x in data)]
-            for name, f in calls.items()
-            for data in [inputs[:2] if f is ratio_test else inputs]
-        ]
-    print_table(["Call", "74 x 62,501, NumPy", "zarr", "200,000 x 64, NumPy", "zarr"], rows)
+def bingham_source(n, p, a, dtype=float):
+    """Samples with the inner products of a Bingham model's, and its first two eigenvalues."""
+    a = np.array(a, float)
+    truth = axes_contour(p, a, width=1 + (dtype is complex)).squares[:2]
+    return CongruentSampler(p, a, 0 * a, n, dtype).draw, truth
 
 
-def calibration(repeats=400):
+def cluster_source(n, variances, noise):
+    """Unit samples about the first axis. Their eigenvalues are taken from 200,000 more."""
+
+    def draw(rng, n=n):
+        x = np.insert(noise(rng, (n, len(variances))) * np.sqrt(variances), 0, 30, axis=1)
+        return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+    rng = np.random.default_rng(1)
+    return draw, np.mean([draw(rng, 10_000)[:, :2] ** 2 for _ in range(20)], axis=(0, 1))
+
+
+def heavy_tailed(rng, shape):
+    return rng.standard_normal(shape) / np.sqrt(rng.chisquare(5, (shape[0], 1)) / 5)
+
+
+def skewed(rng, shape):
+    return rng.exponential(size=shape) - 1
+
+
+def eigen(repeats=1000):
     """How often 95% intervals hold the truth, for the mode and the next component."""
+    falling = np.arange(1, 200) ** -1.5
+    sources = {
+        "10 x 3": partial(bingham_source, 10, 3, [200, 180]),
+        "30 x 3": partial(bingham_source, 30, 3, [20, 10]),
+        "200 x 10": partial(bingham_source, 200, 10, [100, 90]),
+        "70 x 200": partial(bingham_source, 70, 200, [95, 80]),
+        "70 x 200, stronger": partial(bingham_source, 70, 200, [190, 184]),
+        "74 x 5,000": partial(bingham_source, 74, 5000, [2e6, 2e6 - 1500]),
+        "74 x 62,501": partial(bingham_source, 74, 62_501, [2.5e7, 2.5e7 - 1500]),
+        "20 x 62,501": partial(bingham_source, 20, 62_501, [2e7, 2e7 - 1500]),
+        "40 x 300, complex": partial(bingham_source, 40, 300, [1e5, 1e5 - 2000], complex),
+        "40 x 200, skewed": partial(cluster_source, 40, falling, skewed),
+        "40 x 200, t(5)": partial(cluster_source, 40, falling, heavy_tailed),
+    }
     rows = []
-    for p, n, a in [
-        (3, 30, [20, 10]),
-        (10, 200, [100, 90]),
-        (200, 70, [95, 80]),
-        (5000, 74, [2e6, 2e6 - 1500]),
-    ]:
-        model = dsp.Bingham(np.eye(2, p), a)
-        truth, covered = axes_contour(p, a).squares[:2], []
-        for seed in range(repeats):
-            found = dsp.eigen_inference(model.sample(n, seed), 2, n_resamples=199)
-            for method in ("calibrated", "asymptotic"):
-                lower, upper = found.eigenvalue_interval(0.95, method).values.T
-                cones = [found.confidence_region(0.95, method, component=j) for j in (0, 1)]
-                covered += list((lower < truth) & (truth < upper))
-                covered += [
-                    cone.contains(axis) for cone, axis in zip(cones, model.axes, strict=True)
-                ]
-        rates = np.reshape(covered, (repeats, 2, 4)).mean(axis=0).T
-        rows.append([f"{n} x {p:,}", *(f"{ours:.1%} ({book:.1%})" for ours, book in rates)])
-    header = ["Coverage (asymptotic)", "Eigenvalue 0", "Eigenvalue 1", "Mode", "Eigenvector 1"]
+    for name, source in sources.items():
+        (draw, truth), rng = source(), np.random.default_rng(0)
+        found = [dsp.eigen_inference(draw(rng), 2, n_resamples=399) for _ in range(repeats)]
+        ours, book = (
+            np.mean([covered(each, truth, method) for each in found], axis=0)
+            for method in ("calibrated", "asymptotic")
+        )
+        cells = [f"{a:.1%} ({b:.1%})" for a, b in zip(ours[:4], book[:4], strict=True)]
+        rows.append([name, *cells, f"{ours[4]:.0%}"])
+    header = ["n x p", "Eigenvalue 0", "Eigenvalue 1", "Mode", "Eigenvector 1", "Any axis"]
     print_table(header, rows)
+
+
+def covered(found, truth, method):
+    """Whether each interval and cone holds the truth, and whether the last cone holds any axis."""
+    lower, upper = found.eigenvalue_interval(0.95, method).values.T
+    angles = [found.confidence_region(0.95, method, component=j).angle.item() for j in (0, 1)]
+    cosines = np.abs(found.eigenvectors.values.diagonal())
+    return [*((lower < truth) & (truth < upper)), *(cosines >= np.cos(angles)), angles[1] > 1.57]
+
+
+def tests(repeats=1000):
+    """How often a true null is rejected at the 5% level."""
+    rank_2, rows = partial(dsp.Bingham.fit, rank=2), []
+    for name, model, n, larger in [
+        ("Uniform in von Mises-Fisher", dsp.Uniform(200), 20, dsp.VonMisesFisher.fit),
+        ("Watson in Bingham", dsp.Watson([1, 0, 0], 5), 20, rank_2),
+        ("Watson in Bingham of rank 2", dsp.Watson(np.eye(300)[0], 3000), 15, rank_2),
+    ]:
+        samples = model.sample(repeats * n, seed=0).values.reshape(repeats, n, -1)
+        found = [
+            dsp.likelihood_ratio_test(type(model).fit(x), larger(x), n_simulations=19, seed=seed)
+            for seed, x in enumerate(samples)
+        ]
+        pvalues = np.array([[test.pvalue, test.pvalue_asymptotic] for test in found])
+        rows.append([name, f"{n} x {model.p}", *(f"{r:.1%}" for r in (pvalues <= 0.05).mean(0))])
+    print_table(["Null and alternative", "n x p", "pvalue", "pvalue_asymptotic"], rows)
+
+
+def ranks(repeats=500):
+    """How often each rule gives the true rank of a Bingham model, and how often more."""
+    rows, methods = [], ("cross-validation", "gap", "tracy-widom")
+    for family, n, p, a in [
+        (dsp.Bingham, 300, 20, [200, 170, 170]),
+        (dsp.Bingham, 60, 500, [1e5, 9.8e4, 9.6e4]),
+        (dsp.ComplexBingham, 60, 100, [300]),
+    ]:
+        model = family(np.eye(len(a), p), a)
+        samples = model.sample(repeats * n, seed=0).values.reshape(repeats, n, -1)
+        found = np.array([[dsp.choose_rank(x, 6, method=m).rank for m in methods] for x in samples])
+        cells = [f"{np.mean(r == len(a)):.1%} ({np.mean(r > len(a)):.1%})" for r in found.T]
+        rows.append([f"{family.__name__}, rank {len(a)}", f"{n} x {p}", *cells])
+    print_table(["Model", "n x p", *methods], rows)
 
 
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    for part in (constants, fits, sharing, samplers, inference, calibration):
+    for part in (constants, fits, sharing, samplers, eigen, tests, ranks):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

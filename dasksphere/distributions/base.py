@@ -4,13 +4,14 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from dasksphere.decomposition import COMPONENT
 from dasksphere.distributions.draws import random_rows
 from dasksphere.distributions.normal import NormalApproximation, approximation_errors
-from dasksphere.engine.lazy import Array, as_array, defer
+from dasksphere.engine.lazy import Array, as_array, defer, is_lazy
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_choice
 from dasksphere.labels.axes import Features, labelled, require_free
@@ -80,11 +81,14 @@ class Distribution(Result):
         op = cohort.operator()
         if op.is_complex:
             self._require_field(is_complex=True)
-        (a, g), offset = self.terms(), self.log_constant.data
+        (a, g), offset = self.terms(), as_array(self._contour(), field="log_constant")
         if measure == "surface":
             offset = offset + log_surface_area(self.width * self.p)
         along = op.inner(self.frame())
-        values = (abs(along) ** 2 * a + along.real * g).sum(axis=1) - offset
+        if is_lazy(along):
+            values = da.map_blocks(_log_density, along, a, g, offset, drop_axis=1, meta=np.empty(0))
+        else:
+            values = _log_density(along, a, g, offset)
         return cohort.samples.label(values).rename("logpdf")
 
     def pdf(
@@ -113,8 +117,9 @@ class Distribution(Result):
 
     def mean(self) -> xr.DataArray:
         """The exact mean of x, on the features."""
-        frame, means = self.frame(), defer(_means, self._contour(), len(self.terms().a))
-        return self.features.label(as_array(means, (len(frame),)) @ frame).rename("mean")
+        frame = self.frame()
+        means = as_array(defer(_means, self._contour(), len(frame)), (len(frame),))
+        return self.features.label(means @ frame).rename("mean")
 
     def normal_approximation(self) -> NormalApproximation:
         """How far Dryden's normal approximation is from this exact model."""
@@ -184,6 +189,12 @@ class Distribution(Result):
                 f"{cls.__name__} is for complex data, and these are real. Use a real family or, "
                 "for planar landmarks, fit their preshape."
             )
+
+
+def _log_density(along: Array, a: Array, g: Array, offset: Array) -> Array:
+    """(m,): from the samples' coordinates (m, k) on the frame."""
+    values = np.dot((along * along.conj()).real, a) - offset
+    return values + np.dot(along.real, g) if g.any() else values
 
 
 class _Criteria(NamedTuple):

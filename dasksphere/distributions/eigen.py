@@ -25,6 +25,7 @@ from dasksphere.labels.cohort import as_cohort
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.numerics import eigen_bootstrap as errors
 from dasksphere.numerics import gram
+from dasksphere.numerics.panels import squared_lengths
 from dasksphere.numerics.sphere import length
 
 _LEAST_SAMPLES = 8
@@ -170,7 +171,7 @@ def _resample(
     basis: Scored, n: int, k: int, count: int, unit: bool, maps: bool, entropy: int
 ) -> _Resampled:
     values, scores, _ = basis
-    if values[max(k - 1, min(1, values.size - 1))] <= LEAST_SHARE * values[0]:
+    if values.size < 2 or values[max(k - 1, 1)] <= LEAST_SHARE * values[0]:
         raise InputError(
             f"The samples vary along too few directions to give errors for {k} components."
         )
@@ -218,5 +219,5 @@ def _on_columns(columns: np.ndarray, weights: np.ndarray, resampled: _Resampled)
 
 
 def _on_features(vectors: np.ndarray, resampled: _Resampled) -> np.ndarray:
-    found = [np.linalg.norm(root @ vectors, axis=0) for root in resampled.roots]
+    found = [np.sqrt(squared_lengths((root @ vectors).T)) for root in resampled.roots]
     return np.vstack([*found, np.sqrt(resampled.variances @ np.abs(vectors) ** 2)])

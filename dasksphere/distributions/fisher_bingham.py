@@ -1,7 +1,7 @@
 """The Fisher-Bingham distribution (Dryden 2005, section 4.4)."""
 
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -94,6 +94,11 @@ class FisherBingham(WithConcentrations):
         return partial(_loglik, self.rank)
 
     def terms(self) -> Terms:
+        return self._terms
+
+    @cached_property
+    def _terms(self) -> Terms:
+        """Kept, since they cost a product with the axes."""
         found, shape = self._framed(), (min(self.rank + 1, self.p),)
         return Terms(*(as_array(found, shape, field=name) for name in Terms._fields))
 

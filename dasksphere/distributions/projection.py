@@ -81,7 +81,8 @@ class Projection(Result):
         if method == "asymptotic":
             angle = np.sqrt(chdtri(h - 1, 1 - level) / n) / self.kappa
             return DirectionRegion(self.features, angle=angle.clip(max=np.pi), **fields)
-        covariance = (self.covariance - mean * mean.rename(dict([_PAIR]))) / (n - 1)
+        of_mean = as_array(defer(np.cov, self.coordinates.data.T), (h, h)) / n
+        covariance = self.covariance.copy(data=of_mean)
         critical = (n - 1) * (h - 1) / (n - h + 1) * fdtri(h - 1, n - h + 1, level)
         return DirectionRegion(self.features, covariance=covariance, critical=critical, **fields)
 

@@ -10,6 +10,7 @@ from dasksphere.distributions.parameters import numbers
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import Features, labelled
 from dasksphere.labels.result import Result, Setting, Variable
+from dasksphere.numerics.spectra import EPS
 from dasksphere.numerics.sphere import sphere_distance, unit
 
 METHODS = ("calibrated", "asymptotic")
@@ -58,9 +59,17 @@ class DirectionRegion(Result):
             return False
         if region.angle is not None:
             return bool(sphere_distance(direction, mean) <= region.angle)
-        weighted = np.linalg.solve(region.covariance.values, direction)
+        covariance = region.covariance.values
+        if np.linalg.eigvalsh(covariance)[0] <= EPS * (
+            16 * EPS * mean @ mean + np.trace(covariance)
+        ):
+            raise InputError(
+                "The samples do not vary along every basis function, so the region has no width "
+                "there. Use fewer functions."
+            )
+        weighted = np.linalg.solve(covariance, direction)
         across = mean - direction * max(mean @ weighted, 0) / (direction @ weighted)
-        return bool(across @ np.linalg.solve(region.covariance.values, across) <= region.critical)
+        return bool(across @ np.linalg.solve(covariance, across) <= region.critical)
 
 
 def _vector(features: Features, point: Any, dtype: type) -> np.ndarray:

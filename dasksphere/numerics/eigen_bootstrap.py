@@ -62,13 +62,19 @@ def eigenvalue_pivots(
     squares, m = np.abs(scores) ** 2, len(scores)
     original = squares.mean(axis=0)
     powers = np.hstack([squares - original, (squares - original) ** 2]) / m
-    sums = [np.bincount(rng.integers(m, size=m), minlength=m) @ powers for _ in range(count)]
-    shift, square = np.hsplit(np.array(sums), 2)
+    sums = [_resample_counts(len(range(count)[rows]), m, rng) @ powers for rows in pieces(count, m)]
+    shift, square = np.hsplit(np.vstack(sums), 2)
     error = np.sqrt(np.maximum(square - shift**2, 0) / m)
     # A resample of sparse data may miss a component altogether.
     means = np.clip(original + shift, EPS * original, 1 - EPS if unit else np.inf)
     moved, slope = unbounded(means, unit)
     return (moved - unbounded(original, unit)[0]) / np.maximum(slope * error, EPS)
+
+
+def _resample_counts(count: int, m: int, rng: np.random.Generator) -> np.ndarray:
+    """(count, m): how often each resample holds each sample."""
+    picks = rng.integers(m, size=(count, m)) + m * np.arange(count)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(count, m).astype(float)
 
 
 def eigenvector_errors(
@@ -88,11 +94,21 @@ def eigenvector_errors(
     t = _flipped_coordinates(values, scores, n, j, flips)
     squares, ratios = np.abs(t) ** 2, _gap_ratios(values, j)
     allowance = _student_allowance(squares @ (ratios * (1 + ratios)), n)[:, None]
-    floor, ratios = ratios.sum() / (n - 1), np.tile(ratios, (len(t), 1))
+
+    # Only a neighbour can mix with component j, or overtake it, and only above their common floor.
     near = [i for i in (j - 1, j + 1) if 0 <= i < values.size]
-    ratios[:, near] = _unrepelled(ratios[:, near], floor, allowance * squares[:, near])
+    floor = ratios[j:].sum() / max(n - 1 - j, 1)
+    above = (ratios[near] - floor) / (1 + floor)
+    sensitivity = np.maximum(above * (1 + above), 0)
+    mixing = 4 * allowance * squares[:, near] * sensitivity
+    closing = _flipped_gap_losses(values, scores, n, j, near, flips) * np.sqrt(sensitivity)
+
+    ratios = np.tile(ratios, (len(t), 1))
+    ratios[:, near] = _unmixed(ratios[:, near], np.minimum(mixing, 1))
     total = np.maximum(1 + np.vecdot(squares, ratios), EPS)[:, None]
-    return t * np.copysign(np.sqrt(allowance * np.abs(ratios * (1 + ratios)) / total), ratios)
+    errors = t * np.copysign(np.sqrt(allowance * np.abs(ratios * (1 + ratios)) / total), ratios)
+    errors[:, near] += ((mixing >= 1) | (closing >= 1)) / EPS  # the two cannot be told apart
+    return errors
 
 
 def _flipped_coordinates(
@@ -101,12 +117,26 @@ def _flipped_coordinates(
     """(count, r): the direction of the flipped scores j, among the scores of other components."""
     own = scores[:, j] / (np.linalg.norm(scores[:, j]) or 1.0)
     products = own.conj()[:, None] * (scores / np.sqrt(n * np.where(values > 0, values, np.inf)))
-    parts = np.ascontiguousarray(products).view(float)
-    t = np.vstack([flips[rows] @ parts for rows in pieces(len(flips), len(own), _BATCH)])
-    t = t.view(products.dtype)
+    t = _flipped_sums(flips, products)
     t /= np.sqrt(np.maximum(1 - np.abs(t[:, [j]]) ** 2, EPS))
     t[:, j] = 0
     return t
+
+
+def _flipped_gap_losses(
+    values: np.ndarray, scores: np.ndarray, n: int, j: int, near: list[int], flips: np.ndarray
+) -> np.ndarray:
+    """(count, near): draws of the error in the gap to each, over their geometric mean."""
+    gaps = np.abs(scores[:, [j]]) ** 2 - np.abs(scores[:, near]) ** 2
+    sizes = np.sqrt(n * len(scores) * values[j] * np.maximum(values[near], EPS * values[j]))
+    return _flipped_sums(flips, (gaps - gaps.mean(axis=0)) / sizes)
+
+
+def _flipped_sums(flips: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """flips @ terms, with the flips widened from bytes a few at a time, and never to complex."""
+    parts = np.ascontiguousarray(terms).view(float)
+    sums = [flips[rows].astype(float) @ parts for rows in pieces(len(flips), len(terms), _BATCH)]
+    return np.vstack(sums).view(terms.dtype)
 
 
 def _student_allowance(squared_errors: np.ndarray, n: int) -> np.ndarray:
@@ -115,13 +145,10 @@ def _student_allowance(squared_errors: np.ndarray, n: int) -> np.ndarray:
     return (n - 2) / np.maximum(n - 1 - shares, EPS)
 
 
-def _unrepelled(ratios: np.ndarray, floor: float, squares: np.ndarray) -> np.ndarray:
-    """A neighbour's gap ratio before the two components mixed, which widened their gap.
+def _unmixed(ratios: np.ndarray, sine_squared: np.ndarray) -> np.ndarray:
+    """Gap ratios before two components mixed by phi, which divided their gap by cos^2(phi).
 
-    Mixing by phi divides the gap by cos^2(phi), where sin(2 phi) is twice the first-order angle.
-    If no phi solves that, the two cannot be told apart. Their common `floor` does not mix them.
+    sin(2 phi) is twice the first-order angle; `sine_squared` is its square.
     """
-    above = (ratios - floor) / (1 + floor)
-    sine_squared = 4 * squares * np.maximum(above * (1 + above), 0)
-    narrowing = np.where(sine_squared < 1, (1 + np.sqrt(np.abs(1 - sine_squared))) / 2, EPS)
-    return (ratios + (1 - narrowing)) / narrowing
+    tangent_squared = sine_squared / (1 + np.sqrt(1 - sine_squared)) ** 2
+    return ratios + (1 + ratios) * tangent_squared

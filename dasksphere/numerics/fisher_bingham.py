@@ -14,8 +14,6 @@ from dasksphere.numerics.constants import axes_contour
 from dasksphere.numerics.profile_likelihood import Fit, Groups, Profile, climb, newton
 from dasksphere.numerics.spectra import EPS
 
-_ONE_CLUSTER = 0.01  # a total variance up to which the data cannot be axial
-
 
 class Framed(NamedTuple):
     """The same density as exp(sum a_j t_j^2 + g_j t_j), with t = frame @ x."""
@@ -77,15 +75,16 @@ def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
     It climbs from Kent's moment axes and, in case the data are axial, from the principal ones.
     """
     scatter, oval = covariance + np.outer(mean, mean), np.array([0.0, 1, -1])
+    previous: list[np.ndarray] = []
 
     def profile(axes: np.ndarray) -> tuple[Fit, np.ndarray]:
         groups = Groups(np.ones(3), axes @ mean, np.vecdot(axes @ covariance, axes))
         # The terms (a, h) of a unit of beta, and of kappa.
         design = np.array([[*oval, *(2 * oval * groups.means)], [0, 0, 0, 1, 0, 0]]).T
         tangent = (groups.variances + groups.means**2)[1:].sum()
-        starts = [np.zeros(2), np.array([0, 2 * groups.means[0] / tangent])]
+        starts = [np.zeros(2), *previous, np.array([0, 2 * groups.means[0] / tangent])]
         best = newton(design, groups, starts, np.full(2, -np.inf))
-        a, h = (design @ best.theta).reshape(2, 3)
+        previous[:], (a, h) = [best.theta], (design @ best.theta).reshape(2, 3)
         fit = Fit(axes, a, best.theta[1] * axes[0], best.loglik, best.noise)
         return fit, 2 * a[:, None] * axes @ covariance + np.outer(h, mean)
 
@@ -94,10 +93,11 @@ def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
         curvature[0] += fit.linear @ mean
         return fit.axes, curvature
 
-    starts = [_tangent_axes(mean, covariance)[[2, 0, 1]]]
-    if np.trace(covariance) > _ONE_CLUSTER:
-        starts.append(_principal_axes(scatter)[[1, 0, 2]])
-    fit = max((climb(profile, survey, axes) for axes in starts), key=lambda fit: fit.loglik)
+    fit = climb(profile, survey, _tangent_axes(mean, covariance)[[2, 0, 1]])
+    axial = _principal_axes(scatter)[[1, 0, 2]]
+    # On one cluster an axial model wastes half its mass, and so starts log 2 behind.
+    if profile(axial)[0].loglik > fit.loglik - np.log(2) / 2:
+        fit = max(fit, climb(profile, survey, axial), key=lambda each: each.loglik)
     order = [0, 1, 2] if fit.a[1] >= 0 else [0, 2, 1]
     signs = np.array([np.copysign(1, fit.linear @ fit.axes[0]), 1, 1])
     return fit._replace(axes=fit.axes[order] * signs[:, None], a=fit.a[order])

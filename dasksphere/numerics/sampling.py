@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from dasksphere.errors import InputError
 from dasksphere.numerics.constants import saddle
+from dasksphere.numerics.panels import pieces
 from dasksphere.numerics.sphere import length, tangent_basis
 
 _BATCH_VALUES = 2**16
@@ -136,11 +137,19 @@ class SphereSampler:
         if k == p:
             np.matmul(head, frame, out=out)
             return
+        for rows in pieces(len(out), p, least=k + _LEAST_TILE_ROWS):
+            self._fill_rest(out[rows], head[rows], rest_length[rows], rng)
+
+    def _fill_rest(
+        self, out: np.ndarray, head: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Rows that are `head` on the frame, and uniform with these `lengths` off it."""
+        frame, (k, p), real = self._frame, self._frame.shape, out.view(float)
         rng.standard_normal(out=real)
         if p < k + 32 or p < 2 * k:  # little of the noise is off the frame: Pythagoras would cancel
-            out -= self._along(out) @ frame
+            out -= np.dot(self._along(out), frame)
         along = self._along(out)
-        scale = rest_length / np.sqrt(np.vecdot(real, real) - np.vecdot(along, along).real)
+        scale = lengths / np.sqrt(np.vecdot(real, real) - np.vecdot(along, along).real)
         real *= scale[:, None]
         out += np.dot(head - scale[:, None] * along, frame)
 

@@ -13,6 +13,7 @@ from dasksphere.labels.axes import require_free
 from dasksphere.labels.cohort import as_cohort
 
 TIME = "time"
+_FEW_TIMES = 16  # up to which inner products with step functions are quicker than running sums
 
 
 def partial_sums(
@@ -26,13 +27,19 @@ def partial_sums(
     cohort = as_cohort(x, sample_dim)
     require_free([TIME], [cohort.sample_dim])
     op = cohort.operator(space)
-    if op.wide and op.is_lazy:
-        paths = cumulated(op.map_columns(np.asarray, shape=(op.n,), dtype=op.dtype))
-    else:
-        paths = op.map_rows(cumulated, shape=(op.p + 1,), dtype=op.dtype)
     at = require_times(times, op.p)
-    paths = paths if times is None else interpolated(paths, at)
+    wanted = None if times is None else at
+    if 0 < at.size <= _FEW_TIMES:
+        paths = op.inner(np.clip(op.p * at[:, None] - np.arange(op.p), 0, 1))
+    elif op.wide and op.is_lazy:
+        paths = _path(op.map_columns(np.asarray, shape=(op.n,), dtype=op.dtype), wanted)
+    else:
+        paths = op.map_rows(_path, wanted, shape=(at.size,), dtype=op.dtype)
     return cohort.samples.label(paths, TIME, time=at).rename("path")
+
+
+def _path(steps: Any, times: np.ndarray | None) -> Any:
+    return cumulated(steps) if times is None else interpolated(cumulated(steps), times)
 
 
 def cumulated(steps: Any) -> Any:

@@ -46,6 +46,11 @@ def test_eigen_intervals_cover(model, n):
         assert_rate(covered, 0.8)
 
 
+def test_a_component_that_the_next_may_overtake_may_be_any_axis():
+    x = np.repeat(np.eye(2, 5), [21, 19], axis=0) + cohort_like(40, 5) / 1000
+    assert float(dsp.eigen_inference(x, 1).confidence_region().angle) == pytest.approx(np.pi / 2)
+
+
 def test_a_component_tied_with_the_next_may_be_any_axis():
     x = random_axes(4, 200).T * [9, 1, 0.99, 0.1]
     found = dsp.eigen_inference(x, 2, space="euclidean")
@@ -258,6 +263,9 @@ X = cohort_like(12, 30)
         (lambda: dsp.project(X.reshape(12, 5, 6), "spline", 4), "your own"),
         (lambda: dsp.project(X, "spline", 12).confidence_region(), "fewer than"),
         (lambda: dsp.project(X, "spline", 4).kappa_interval(95), "level"),
+        (lambda: dsp.project(X[[0] * 9], "spline", 4).confidence_region().contains(X[0]), "width"),
+        (lambda: dsp.eigen_inference(X[:, :1], 1), "too few directions"),
+        (lambda: dsp.eigen_inference(X, 1, n_resamples=10**10), "memory"),
         (lambda: dsp.eigen_inference(X[:4], 1), "at least 8"),
         (lambda: dsp.eigen_inference(np.ones((9, 20)), 1), "too few directions"),
         (lambda: dsp.eigen_inference(dsp.Cohort(X, weights=range(12)), 1), "weights"),

@@ -16,13 +16,13 @@ def measure_of(p, dtype=float):
 
 
 @pytest.mark.parametrize("dtype", [float, complex, np.uint8])
-@pytest.mark.parametrize("shape", [(5, 12), (30, 12)])
-def test_partial_sums_of_any_chunking(shape, dtype):
+@pytest.mark.parametrize("shape", [(5, 24), (30, 24)])
+@pytest.mark.parametrize("times", [[0, 0.3, 0.5, 1], np.linspace(1, 0, 20).tolist()])
+def test_partial_sums_of_any_chunking(times, shape, dtype):
     x = cohort_like(*shape, dtype)
     sums = np.pad(np.cumsum(x / np.linalg.norm(x, axis=1, keepdims=True), axis=1), ((0, 0), (1, 0)))
-    times = [0, 0.3, 0.5, 1]
-    between = [np.interp(times, np.arange(13) / 12, path) for path in sums]
-    for data in (x, da.from_array(x.reshape(-1, 3, 4), chunks=(4, 2, 3))):
+    between = [np.interp(times, np.arange(25) / 24, path) for path in sums]
+    for data in (x, da.from_array(x.reshape(-1, 6, 4), chunks=(4, 2, 3))):
         with nothing_computed():
             whole, some = wiener.partial_sums(data), wiener.partial_sums(data, times)
         np.testing.assert_allclose(whole, sums)
