@@ -1,6 +1,6 @@
-"""Ingest, rays and tables, beside their floors and peers.
+"""Ingest and rays, beside their floors and peers.
 
-python -m benchmarks.files [ingest | scaling | memory | rays | tables]
+python -m benchmarks.files [ingest | scaling | memory | rays]
 
 All files are synthetic, except the cortex, which is read from ../shared/data if that is there.
 """
@@ -17,6 +17,7 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import trimesh
 import zarr
 from dask.system import CPU_COUNT
@@ -45,7 +46,7 @@ FORMATS = {
     ".nii.gz": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
     ".nii": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
     ".gii": (save_gifti, lambda path: nib.load(path).agg_data()),
-    ".csv": (save_table, lambda path: pd.read_csv(path).to_numpy()),
+    ".csv": (save_table, lambda path: pyarrow.csv.read_csv(path).to_pandas().to_numpy()),
 }
 
 
@@ -192,19 +193,9 @@ def rays(_):
     )
 
 
-def tables(folder):
-    rows = []
-    for shape in [(5000, 384), (200_000, 3), (30, 62_501)]:
-        (path,) = make_files(folder, ".csv", 1, shape)
-        ours, _ = best_of(lambda path=path: dsp.read_table(path))
-        peer, _ = best_of(lambda path=path: FORMATS[".csv"][1](path))
-        rows.append([f"{shape[0]:,} x {shape[1]:,}", f"{ours:.2f} s", f"{peer:.2f} s"])
-    print_table(["CSV", "read_table", "pandas.read_csv"], rows)
-
-
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    for part in (ingest, scaling, memory, rays, tables):
+    for part in (ingest, scaling, memory, rays):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

@@ -17,6 +17,8 @@ from dasksphere.errors import InputError, StoreError
 
 PathLike = str | os.PathLike[str]
 
+# What a file system raises for a key that it lacks; the last, a zip file before fsspec 2026.9.
+_ABSENCES = (FileNotFoundError, IsADirectoryError, NotADirectoryError, KeyError)
 # user:password@ or token@. Keys often hold a slash, which ends the host only after a port.
 _LOGIN = re.compile(r"(?<=://)(?:[^/:\s]*:(?!\d+/)(?:(?!://)\S)*|[^/\s]*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?[^\s'\"]*")
@@ -100,12 +102,15 @@ class Location:
             return LocalStore(self.path, read_only=read_only)
         # zarr would make the asynchronous twin through JSON, which cannot hold every option.
         fs = _reopened(self.fs, asynchronous=True) if self.fs.async_impl else self.fs
-        return FsspecStore.from_mapper(fs.get_mapper(self.path), read_only=read_only)
+        return FsspecStore.from_mapper(fs.get_mapper(self.path), read_only, _ABSENCES)
 
     def delete(self) -> None:
         """Remove whatever is here, and nothing that the name matches as a pattern."""
-        if self.fs.exists(self.path):
-            self.fs.rm(self.path if self.is_local else glob.escape(self.path), recursive=True)
+        if not self.is_local and glob.has_magic(self.path):
+            for file in self.fs.find(self.path):
+                self.fs.rm_file(file)
+        elif self.fs.exists(self.path):
+            self.fs.rm(self.path, recursive=True)
 
     @contextmanager
     def errors(self, verb: str) -> Iterator[None]:

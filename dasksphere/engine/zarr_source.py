@@ -35,6 +35,7 @@ from dasksphere.engine.sources import Data, as_index
 from dasksphere.errors import StoreError
 
 READ_BYTES = 2**25  # zarr decodes many chunks at once, so larger reads go in pieces
+_FEWEST_PIECES = 8  # so that threads can share a store of middling size
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _MOST_LISTED = 2000  # files; listing more would delay the first graph
 
@@ -201,7 +202,8 @@ class ZarrSource(Data):
 
     @cached_property
     def _pieces(self) -> Grid:
-        return self.chunks.merged(reversed(range(len(self.axes))), READ_BYTES / self.dtype.itemsize)
+        size = min(READ_BYTES, max(self.nbytes // _FEWEST_PIECES, 2**20))
+        return self.chunks.merged(reversed(range(len(self.axes))), size / self.dtype.itemsize)
 
     def __call__(self, region: Region) -> np.ndarray:
         stored_order = np.argsort(self.axes)

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from dasksphere.io.text import first_repeat
+from dasksphere.labels.axes import labelled
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,15 @@ class Samples:
     def to_array(self) -> xr.DataArray:
         """Samples are numbered from 0 unless their IDs tell them all apart."""
         sample_dim = self.dims[0]
-        labelled = self.ids is not None and "" not in self.ids and not first_repeat(self.ids)
-        labels = np.array(self.ids, dtype=object) if labelled else np.arange(len(self))
+        named = self.ids is not None and "" not in self.ids and not first_repeat(self.ids)
+        labels = np.array(self.ids, dtype=object) if named else np.arange(len(self))
         coords = {sample_dim: (sample_dim, labels), **self.coords}
         for name, values in self.details.items():
-            if not (name == sample_dim and labelled and list(values) == list(labels)):
+            if not (name == sample_dim and named and np.array_equal(values, labels)):
                 coords[free_name(name, {*self.dims, *coords})] = (sample_dim, values)
-        return xr.DataArray(self.values, coords, self.dims, attrs=self.attrs)
+        array = labelled(self.values, self.dims, coords)
+        array.attrs = dict(self.attrs)
+        return array
 
 
 def free_name(name: str, taken: Collection[object]) -> str:

@@ -93,6 +93,8 @@ def locate(labels: Sequence[object], among: Sequence[object]) -> list[int | None
 
 def first_repeat(labels: Sequence[object]) -> tuple[int, int] | None:
     """The positions of the first label that comes a second time."""
+    if len(set(labels)) == len(labels):
+        return None
     seen: dict[object, int] = {}
     for position, label in enumerate(labels):
         if seen.setdefault(label, position) != position:

@@ -16,13 +16,21 @@ from dasksphere.engine.lazy import Array
 from dasksphere.errors import InputError
 
 Coordinates = Mapping[Any, Any]
+_FEW_LABELS = 1000
+_VALUES = "<values>"
 
 
 def labelled(
     values: Any, dims: tuple[Hashable, ...] = (), coords: Coordinates | None = None, **extra: Any
 ) -> xr.DataArray:
     """A DataArray on `dims`. Each of `extra` gives the labels of the dimension that it names."""
-    return xr.DataArray(values, joined(coords or {}, extra) or None, dims)
+    labels = joined(coords or {}, extra)
+    if sum(label.size for label in variables_of(labels).values()) < _FEW_LABELS:
+        return xr.DataArray(values, labels or None, dims)
+    # A DataArray deep-copies its coordinates. A Dataset is slower to make, but shares them.
+    array = xr.Dataset({_VALUES: (dims, values)}, labels)[_VALUES]
+    array.name = None
+    return array
 
 
 def joined(*parts: Coordinates) -> Coordinates:
@@ -59,14 +67,16 @@ def positions(
         if not index.is_unique:
             repeated = _some(index[index.duplicated()].unique())
             raise InputError(f"{what} cannot be matched by label, because {repeated} is repeated.")
-    if given.dtype != wanted.dtype:  # pandas would try to convert one kind of label to the other
+    # pandas would convert one kind of label to the other, and refuses intervals that overlap.
+    if given.dtype != wanted.dtype or isinstance(given, pd.IntervalIndex):
         given, wanted = given.astype(object), wanted.astype(object)
-    missing, extra = wanted[~wanted.isin(given)], given[~given.isin(wanted)]
+    order = given.get_indexer(wanted)
+    if len(given) == len(wanted) and (order >= 0).all():
+        return order
+    missing, extra = wanted[order < 0], given.delete(order[order >= 0])
     problems = [f"lacks {_some(missing)}"] * bool(len(missing))
     problems += [f"has the unknown {_some(extra)}"] * bool(len(extra))
-    if problems:
-        raise InputError(f"{what} does not match by label: it {' and '.join(problems)}.")
-    return given.get_indexer(wanted)
+    raise InputError(f"{what} does not match by label: it {' and '.join(problems)}.")
 
 
 def require_free(names: Iterable[str], taken: Iterable[Hashable]) -> None:

@@ -14,7 +14,7 @@ from dasksphere.engine.dask_source import dense_values
 from dasksphere.engine.graph_stores import source_of
 from dasksphere.engine.sources import ArraySource, Data
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import Features, Samples, coords_on, joined, variables_of
+from dasksphere.labels.axes import Features, Samples, coords_on, joined, labelled, variables_of
 from dasksphere.numerics.sums import Summary
 
 _SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
@@ -37,8 +37,10 @@ class Parts(NamedTuple):
 
     def label(self, values: Any, **extra: Any) -> xr.DataArray:
         """An array of the data's shape, on the data's labels and the `extra` coordinates."""
-        coords = joined(self.samples.coords, self.features.coords, extra)
-        return xr.DataArray(values, coords, self.dims, self.name, self.features.attrs)
+        coords = joined(self.samples.coords, self.features.coords)
+        array = labelled(values, self.dims, coords, **extra)
+        array.name, array.attrs = self.name, dict(self.features.attrs)
+        return array
 
 
 def find_sample_dim(dims: tuple[Hashable, ...], sample_dim: Hashable | None) -> Hashable:

@@ -158,6 +158,8 @@ def _labels(group: zarr.Group, arrays: Mapping[str, zarr.Array], name: str) -> x
         raise
     except ValueError as error:
         raise StoreError(f"The store's arrays do not fit together: {error}") from error
+    # zarr lists a group in the order in which its reads happen to end.
+    dataset = xr.Dataset(dict(sorted(dataset.variables.items())), attrs=dataset.attrs)
     packed = {}
     for key, variable in dataset.variables.items():
         packing = _packing(variable.attrs, arrays[str(key)])

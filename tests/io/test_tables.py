@@ -259,3 +259,25 @@ def test_a_named_number_among_numbered_columns_is_pointed_out(write, tmp_path):
     assert dsp.read_table(table, covariates="octane")["octane"].values.tolist() == [88, 85]
     cohort = dsp.ingest(table, tmp_path / "x.zarr", table_options={"covariates": "octane"})
     assert set(cohort.coords) == {"sample", "octane", "feature"}
+
+
+ROWS = ["a,1,2", "b,,NA", "c,nan,3", 'd,"4", 5', "e,-,+6", "f,1e-3,.5", ",,", "", "g,1", "h,1,2,3"]
+ROWS += ["i,True,1", "j,inf,1", "k,-nan,1", "l,1_0,1", "m,0x1,1", '"n\nn",1,1', "o,1,2,", ' "p",1,']
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("row", ROWS)
+def test_long_files_are_read_as_short_ones_are(write, monkeypatch, row, delimiter):
+    lines = ["id,u,v", *(f"s{at},{at}.25,0.1" for at in range(330))]
+    lines.insert(300, row)
+    path = write("t.csv", "\n".join(lines).replace(",", delimiter) + "\n\n")
+
+    def outcome():
+        try:
+            return repr(dsp.read_table(path).to_dict())
+        except dsp.FileError as error:
+            return error.problems
+
+    quickly = outcome()
+    monkeypatch.setattr("dasksphere.io.tables.blocks._FEWEST_LINES_FOR_ARROW", 10**9)
+    assert quickly == outcome()

@@ -74,6 +74,12 @@ def test_labels_and_covariates_come_along(tmp_path):
     assert scores.sel(subject="s7").age == 7
 
 
+def test_coordinates_come_in_one_order(tmp_path):
+    coords = dict.fromkeys("qwertyuiop", ("subject", np.arange(1, 13)))
+    xr.Dataset({"x": (("subject", "f"), VALUES)}, coords).to_zarr(tmp_path, consolidated=False)
+    assert list(dsp.open(tmp_path).coords) == sorted(coords)
+
+
 def test_samples_may_lie_on_any_stored_axis_and_selections_read_only_their_chunks(tmp_path):
     volume = xr.DataArray(
         VALUES.reshape(12, 5, 8), dims=("scan", "y", "x"), coords={"scan": LABELS["subject"]}

@@ -44,12 +44,9 @@ def _wide(array: xr.DataArray) -> pd.DataFrame:
     else:
         n_down = 1
     down, across = array.dims[:n_down], array.dims[n_down:]
-    rows = pd.MultiIndex.from_product([array.get_index(dim) for dim in down], names=down)
-    frame = pd.DataFrame(
-        array.values.reshape(len(rows), -1),
-        index=rows if n_down > 1 else array.get_index(down[0]),
-        columns=_column_names(array, across),
-    )
+    indexes = [array.get_index(dim) for dim in down]
+    rows = pd.MultiIndex.from_product(indexes, names=down) if n_down > 1 else indexes[0]
+    frame = pd.DataFrame(array.values.reshape(len(rows), -1), rows, _column_names(array, across))
     template = array.isel(dict.fromkeys(across, 0), drop=True)
     others = {
         free_name(str(name), frame.columns): c.variable.set_dims(template.sizes).values.ravel()

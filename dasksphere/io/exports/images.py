@@ -1,5 +1,6 @@
 """Results on the grid or the surface that their data came from."""
 
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +78,10 @@ def _unmasked(array: xr.DataArray, dims: tuple) -> np.ndarray:
     if "unmasked_shape" in array.attrs and all(dim in array.coords for dim in dims):
         maps = values.reshape(-1, array.shape[-1])
         outside = 1 if "pvalue" in str(array.name) else 0
-        whole = np.full((len(maps), *shape), outside, values.dtype)
-        positions = np.ravel_multi_index([array[dim].values for dim in dims], shape)
-        whole.reshape(len(maps), -1)[:, positions] = maps
-        return whole
+        whole = np.full((len(maps), prod(shape)), outside, values.dtype)
+        # In Fortran order, as NIfTI files are, so that writing them transposes nothing.
+        whole[:, np.ravel_multi_index([array[dim].values for dim in dims], shape, order="F")] = maps
+        return np.moveaxis(whole.T.reshape(*shape, -1, order="F"), -1, 0)
     if array.dims[-len(dims) :] != dims or array.shape[-len(dims) :] != shape:
         raise InputError(f"The array is only part of its grid of shape {shape}; export it whole.")
     return values.reshape(-1, *shape)

@@ -47,6 +47,8 @@ def sample_ids(
 def require_new_ids(
     ids: Sequence[str], stored: Sequence[str], sources: Sequence[Source], entries: Sequence[Staged]
 ) -> None:
+    if "" not in ids and not first_repeat([*stored, *ids]):
+        return
     owners: dict[str, object] = dict.fromkeys(stored, "the store")
     remaining, problems = iter(ids), []
     for source, entry in zip(sources, entries, strict=True):

@@ -70,6 +70,9 @@ def _match_landmarks(specimens: list[Specimen]) -> tuple[list[str | int], np.nda
     points = np.full((len(specimens), *model.points.shape), np.nan)
     problems = []
     for row, specimen in zip(points, specimens, strict=True):
+        if not (specimen.labels or model.labels) and specimen.points.shape == row.shape and labels:
+            row[:] = specimen.points
+            continue
         own = _labels(specimen)
         positions = locate(own, labels)
         strangers = [label for label, at in zip(own, positions, strict=True) if at is None]

@@ -32,7 +32,8 @@ def read_morphologika(path: Path, options: Options) -> list[Specimen]:
     if dimensions not in (2, 3):
         raise Malformed(f"[dimensions] is {dimensions}, not 2 or 3.", sections["dimensions"].line)
     rows = _rows(sections, "rawpoints", n * k, f"{n} individuals of {k} landmarks")
-    points = blank_out(parse_points(rows, dimensions), options.missing).reshape(n, k, dimensions)
+    points = parse_points([row.number for row in rows], [row.text for row in rows], dimensions)
+    points = blank_out(points, options.missing).reshape(n, k, dimensions)
     names = [""] * n
     if "names" in sections:
         names = [to_label(row.text) for row in _rows(sections, "names", n, f"{n} individuals")]

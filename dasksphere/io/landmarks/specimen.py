@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,13 +42,17 @@ class Line(NamedTuple):
     text: str
 
 
-def filled_lines(path: Path, encoding: str | None) -> list[Line]:
-    """The lines that are not blank, stripped. Old DOS programs end a file with control-Z."""
-    stripped = (line.strip().strip("\x1a") for line in read_lines(path, encoding))
-    lines = [Line(number, text) for number, text in enumerate(stripped, start=1) if text]
-    if not lines:
+def stripped_lines(path: Path, encoding: str | None) -> list[str]:
+    """Old DOS programs end a file with control-Z."""
+    lines = [line.strip().strip("\x1a") for line in read_lines(path, encoding)]
+    if not any(lines):
         raise Malformed("it is empty.")
     return lines
+
+
+def filled_lines(path: Path, encoding: str | None) -> list[Line]:
+    numbered = enumerate(stripped_lines(path, encoding), start=1)
+    return [Line(number, text) for number, text in numbered if text]
 
 
 def parse_count(text: str, what: str, line: int) -> int:
@@ -56,11 +61,16 @@ def parse_count(text: str, what: str, line: int) -> int:
     return int(text)
 
 
-def parse_points(lines: Sequence[Line], dimensions: int) -> np.ndarray:
-    """One point a line, with a decimal point or a decimal comma."""
+def parse_points(numbers: Sequence[int], lines: Sequence[str], dimensions: int) -> np.ndarray:
+    """One point on each line that is not blank, with a decimal point or a decimal comma."""
+    with suppress(ValueError):  # most files are plain, and need no look at each cell
+        plain = np.loadtxt(lines, comments=None, ndmin=2) if any(lines) else np.empty((0, 0))
+        if plain.shape[1] == dimensions and np.isfinite(plain).all():
+            return plain
     points = []
-    for number, text in lines:
-        cells = text.split()
+    for number, text in zip(numbers, lines, strict=True):
+        if not (cells := text.split()):
+            continue
         if len(cells) != dimensions:
             raise Malformed(
                 f"expected {dimensions} coordinates with spaces between them, not {quoted(text)}.",
@@ -72,5 +82,8 @@ def parse_points(lines: Sequence[Line], dimensions: int) -> np.ndarray:
 
 def blank_out(points: np.ndarray, mark: float | None) -> np.ndarray:
     """NaN for each landmark whose coordinates all equal `mark`, or that lacks one of them."""
-    missing = np.isnan(points).any(axis=-1) | (points == mark).all(axis=-1)
-    return np.where(missing[..., None], np.nan, points)
+    gaps = np.isnan(points)
+    marked = points == (np.nan if mark is None else mark)
+    if not (gaps | marked).any():
+        return points
+    return np.where((gaps.any(axis=-1) | marked.all(axis=-1))[..., None], np.nan, points)

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksphere.io.landmarks.specimen import (
-    Line,
     Options,
     Specimen,
     blank_out,
-    filled_lines,
     parse_count,
     parse_points,
+    stripped_lines,
 )
 from dasksphere.io.problems import Malformed, quoted
 from dasksphere.io.text import to_label, to_number
@@ -29,21 +28,28 @@ class Field(NamedTuple):
     keyword: str
     value: str
     line: int
-    below: list[Line]
+    below: list[str]
+
+    @property
+    def numbers(self) -> range:
+        """Of the lines below."""
+        return range(self.line + 1, self.line + 1 + len(self.below))
 
 
 def read_tps(path: Path, options: Options) -> list[Specimen]:
+    lines = stripped_lines(path, options.encoding)
+    heads = [
+        (at, m) for at, text in enumerate(lines) if "=" in text and (m := _KEYWORD.match(text))
+    ]
+    first = next(at for at, text in enumerate(lines) if text)
+    if not heads or heads[0][0] != first or heads[0][1][1].upper() not in DIMENSIONS:
+        raise Malformed(f"a TPS file starts with LM=, not {quoted(lines[first])}.", first + 1)
     records: list[list[Field]] = []
-    for line in filled_lines(path, options.encoding):
-        match = _KEYWORD.match(line.text)
-        if match and match[1].upper() in DIMENSIONS:
+    for (at, match), end in zip(heads, [*(at for at, _ in heads[1:]), len(lines)], strict=True):
+        field = Field(match[1].upper(), to_label(match[2]), at + 1, lines[at + 1 : end])
+        if field.keyword in DIMENSIONS:
             records.append([])
-        if not records:
-            raise Malformed(f"a TPS file starts with LM=, not {quoted(line.text)}.", line.number)
-        if match:
-            records[-1].append(Field(match[1].upper(), to_label(match[2]), line.number, []))
-        else:
-            records[-1][-1].below.append(line)
+        records[-1].append(field)
     return [_specimen(path, fields, options) for fields in records]
 
 
@@ -74,7 +80,7 @@ def _specimen(path: Path, fields: list[Field], options: Options) -> Specimen:
 
 def _points(field: Field, dimensions: int) -> np.ndarray:
     count = parse_count(field.value, f"{field.keyword}=", field.line)
-    points = parse_points(field.below, dimensions)
+    points = parse_points(field.numbers, field.below, dimensions)
     if len(points) != count:
         raise Malformed(f"{field.keyword}={count} is followed by {len(points)} points.", field.line)
     return points
@@ -86,9 +92,9 @@ def _single_fields(fields: list[Field]) -> dict[str, Field]:
     for field in fields:
         if field.keyword not in (*_TEXT_KEYWORDS, "SCALE", "CURVES", "OUTLINES"):
             raise Malformed(f"the keyword {quoted(field.keyword)} is not known.", field.line)
-        if field.below:
-            number, text = field.below[0]
-            raise Malformed(f"expected a keyword, such as LM=, not {quoted(text)}.", number)
+        for number, text in zip(field.numbers, field.below, strict=True):
+            if text:
+                raise Malformed(f"expected a keyword, such as LM=, not {quoted(text)}.", number)
         if field.keyword == "COMMENT" and "COMMENT" in single:
             field = field._replace(value=f"{single['COMMENT'].value[:10_000]} {field.value}")
         elif single.get(field.keyword, field).value != field.value:

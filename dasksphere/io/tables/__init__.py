@@ -102,7 +102,7 @@ def table_samples(
         values,
         ("sample", "feature"),
         coords={"feature": ("feature", np.array(names, dtype=object))},
-        ids=None if key is None else list(table.text[key]),
+        ids=None if key is None else table.text[key].tolist(),
         details=table.columns_except(used),
         lines=table.lines,
     )

@@ -1,25 +1,24 @@
 """Parse a table's rows, many at a time, once its columns are known."""
 
 import io
+import re
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow.csv
 
 from dasksphere.io.problems import Malformed
 from dasksphere.io.tables.cells import Batch, Row, split_rows
 from dasksphere.io.tables.header import filled_width
 from dasksphere.io.tables.numbers import row_numbers
+from dasksphere.io.text import MISSING_MARKS
 
-_FEWEST_LINES_FOR_PANDAS = 100  # It spends as long on setting up a column as on this many cells.
-# pandas would read these as 1 and 0. Called missing, they send the batch the careful way.
-_BOOLEANS = ["True", "TRUE", "true", "False", "FALSE", "false"]
-# Before 3.1, pandas parses the last digit exactly only on request.
-_PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
-_EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+_FEWEST_LINES_FOR_ARROW = 100  # It spends as long on setting up a column as on this many cells.
+_MISSING = sorted({"NaN", *(f(m) for m in MISSING_MARKS for f in (str, str.upper, str.title))})
+_EXTRA_SPACES = re.compile(r"^ +| +(?= )", re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -66,41 +65,41 @@ class BlockParser:
 
     def parse_batch(self, batch: Batch) -> Block:
         assert self.delimiter is not None
-        block = self._parse_plain(batch) if batch.n_lines >= _FEWEST_LINES_FOR_PANDAS else None
+        block = self._parse_plain(batch) if batch.n_lines >= _FEWEST_LINES_FOR_ARROW else None
         return block or self.parse_rows(
             split_rows(io.StringIO(batch.text), self.delimiter, batch.first_line)
         )
 
     def _parse_plain(self, batch: Batch) -> Block | None:
-        """Through pandas, which is much faster; or None if any line is not a plain, full row."""
-        text = batch.text
-        if "\0" in text or not self.numeric:
+        """Through Arrow, which is much faster; or None if any line is not a plain, full row."""
+        text = batch.text.rstrip("\n")
+        n_lines = batch.n_lines - max(len(batch.text) - len(text) - 1, 0)
+        if not self.numeric or ('"' in text and ' "' in text):  # Arrow keeps such a quote
             return None
         try:
-            frame = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=self.delimiter,
-                decimal=self.decimal,
-                header=None,
-                dtype=self._dtypes(),
-                na_values=_BOOLEANS,
-                keep_default_na=False,
-                skip_blank_lines=False,
-                skipinitialspace=self.delimiter == " " or ('"' in text and ' "' in text),
-                **_EXACT,
-            )
-        except ValueError:
+            table = self._read_csv(_EXTRA_SPACES.sub("", text) if self.delimiter == " " else text)
+        except pyarrow.ArrowInvalid:
             return None
-        if frame.shape != (batch.n_lines, len(self.names)):
+        if table.num_rows != n_lines:
             return None
-        cells = [frame.pop(at).tolist() for at in self.others]
-        may_be_short = len(self.names) - 1 in self.others and "" in cells[-1]
-        if may_be_short or any(pd.isna(np.array(column, object)).any() for column in cells):
+        numeric = table.select(self.numeric)
+        columns = np.array([column.to_numpy() for column in numeric.columns])
+        gaps = ~np.isfinite(columns)
+        # Infinity is a fault, and a row without numbers may be blank.
+        if gaps.sum() > sum(c.null_count for c in numeric.columns) or gaps.all(axis=0).any():
             return None
-        numbers = frame.to_numpy(np.float64)
-        lines = range(batch.first_line, batch.first_line + len(numbers))
-        return Block(numbers, cells, lines) if np.isfinite(numbers).all() else None
+        cells = [table.column(at).to_numpy().tolist() for at in self.others]
+        return Block(columns.T, cells, range(batch.first_line, batch.first_line + n_lines))
 
-    def _dtypes(self) -> Any:
-        by_column = dict.fromkeys(self.numeric, np.float64) | dict.fromkeys(self.others, object)
-        return by_column if self.others else np.float64
+    def _read_csv(self, text: str) -> pyarrow.Table:
+        names = list(map(str, range(len(self.names))))
+        types = {names[at]: pyarrow.float64() for at in self.numeric}
+        types |= {names[at]: pyarrow.string() for at in self.others}
+        return pyarrow.csv.read_csv(
+            pyarrow.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 2000 * len(names))),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values='"' in text),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, null_values=_MISSING, decimal_point=self.decimal
+            ),
+        )

@@ -33,7 +33,8 @@ def find_decimal(rows: Sequence[Row], delimiter: str | None) -> str:
 
 
 def row_numbers(cells: list[str], names: list[str], decimal: str, line: int) -> list[float]:
-    if decimal == ".":  # Most rows are plain, and need no look at each cell.
+    # Most rows are plain, and need no look at each cell. Python would read 1_2 as twelve.
+    if decimal == "." and "_" not in "".join(cells):
         try:
             values = list(map(float, cells))
         except ValueError:

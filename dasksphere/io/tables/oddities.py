@@ -53,7 +53,7 @@ def warn_of_odd_columns(path: Path, names: list[str]) -> None:
 def warn_of_spellings(path: Path, table: Table) -> None:
     """Categories that differ only as 'male', 'Male' and 'male.' do would count as three groups."""
     for name, values in table.text.items():
-        categories = set(values)
+        categories = set(values.tolist())
         if len(categories) == len(values) or len(categories) > _MOST_CATEGORIES:
             continue
         spellings: dict[str, list[str]] = {}

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dasksphere.errors import InputError, require_choice
-from dasksphere.extras import require
 from dasksphere.io.paths import suffix_of
 from dasksphere.io.problems import Malformed, parsed_as
 from dasksphere.io.tables.blocks import Block, BlockParser, fit_row
@@ -56,7 +55,6 @@ def load_table(
     if suffix in (".xls", ".ods"):
         raise Malformed(f"{suffix} workbooks are not read; save it as .xlsx or .csv.")
     if suffix in PARQUET_SUFFIXES:
-        require("pyarrow", extra="tables")
         with parsed_as("Parquet"):
             return table_from_frame(pd.read_parquet(path), as_text)
     folded = {name.casefold() for name in as_text}
@@ -117,9 +115,9 @@ class _Parser:
         names = parser.names
         numbers = np.empty((sum(len(block.lines) for block in blocks), len(parser.numeric)))
         np.concatenate([block.numbers for block in blocks], out=numbers)  # in C order
-        lines = [line for block in blocks for line in block.lines]
+        lines = list(chain.from_iterable(block.lines for block in blocks))
         held = {
-            at: [cell for block in blocks for cell in block.cells[position]]
+            at: list(chain.from_iterable(block.cells[position] for block in blocks))
             for position, at in enumerate(parser.others)
         }
         late = {
@@ -157,7 +155,10 @@ class _Parser:
 
 
 def _labels(cells: list[str]) -> np.ndarray:
-    labels = {cell: unescape_formula(to_label(cell)) for cell in set(cells)}
-    if all(label.lower() in MISSING_MARKS for label in labels.values()):
-        labels = dict.fromkeys(labels, "")
-    return np.array([labels[cell] for cell in cells], dtype=object)
+    labels = list(map(str.strip, cells))
+    if not (text := "".join(labels)).isascii() or "'" in text or "\0" in text:
+        tidied = {cell: unescape_formula(to_label(cell)) for cell in set(cells)}
+        labels = [tidied[cell] for cell in cells]
+    if all(label.lower() in MISSING_MARKS for label in labels):
+        labels = [""] * len(labels)
+    return np.array(labels, dtype=object)

@@ -68,10 +68,10 @@ class Table:
         return next(filter(self.identifies_rows, likely + others), None)
 
     def identifies_rows(self, name: str) -> bool:
-        values = self.text[name]
+        values = self.text[name].tolist()
         if name == UNNAMED and values[0] in ("0", "1") and all(map(str.isdigit, values)):
             return False  # the row numbers that pandas and R write
-        return "" not in values and not first_repeat(list(values))
+        return "" not in values and not first_repeat(values)
 
 
 def table_from_frame(frame: pd.DataFrame, as_text: Collection[str] = ()) -> Table:
