@@ -31,6 +31,9 @@ PAGES = {
     "scikit-learn": ("sklearn",),
 }
 MACHINERY = ("dasksphere.engine", "dasksphere.labels", "dasksphere.numerics")
+# What the package's modules ask of each other, and classes that only its functions build.
+UNLISTED = {"conformed", "frame", "in_units_of", "of_arcs", "pointed", "rows", "terms"}
+BUILT_WITHIN = {"Plan", "Region", "RotationRegion", "ScoreRegion"}
 warn = getLogger(__name__).warning
 
 
@@ -58,7 +61,7 @@ def members(kind):
     """The public methods and properties that a class has from this package."""
     own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("dasksphere")]
     names = dict.fromkeys(name for base in own for name in vars(base) if name[0] != "_")
-    found = {name: getattr(kind, name) for name in names}
+    found = {name: getattr(kind, name) for name in names if name not in UNLISTED}
     return {
         name: member
         for name, member in found.items()
@@ -86,7 +89,8 @@ def signature(function):
 
 
 def is_built_by_users(kind):
-    return inspect.isfunction(kind.__init__) and kind.__init__ is not Result.__init__
+    has_own = inspect.isfunction(kind.__init__) and kind.__init__ is not Result.__init__
+    return has_own and kind.__name__ not in BUILT_WITHIN
 
 
 class Reference:

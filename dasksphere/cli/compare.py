@@ -9,9 +9,8 @@ from dasksphere.cli.session import open_cohort, summary
 
 def run(args: Namespace) -> Outcome:
     cohort = open_cohort(args)
-    space = {} if args.space is None else {"space": args.space}
     result = dsp.compare(
-        dsp.procrustes(cohort, reflect=args.reflect) if args.procrustes else cohort,
+        dsp.procrustes(cohort, reflect=args.reflect) if args.space == "shape" else cohort,
         args.groups,
         covariates=args.covariates,
         strata=args.strata,
@@ -19,6 +18,6 @@ def run(args: Namespace) -> Outcome:
         maps=args.maps,
         equal_spread=args.equal_spread,
         seed=args.seed,
-        **space,
+        space=args.space,
     )
     return summary(result, args)

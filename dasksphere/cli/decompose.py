@@ -17,11 +17,10 @@ def run(args: Namespace) -> Outcome:
     count = component_count(args, cohort)
     options = {"method": args.method, "tol": args.tol, "checkpoint": args.checkpoint}
     result: dsp.Decomposition
-    if args.procrustes:
+    if args.space == "shape":
         result = dsp.procrustes(cohort, reflect=args.reflect).pca(count, **options)
     else:
-        space = args.space or "sphere"
-        result = dsp.decompose(cohort, count, center=args.center, space=space, **options)
+        result = dsp.decompose(cohort, count, center=args.center, space=args.space, **options)
     if args.out is None:
         return outcome(result, {})
     return outcome(saved(result, args.out, args.overwrite), {"result": args.out})

@@ -7,8 +7,9 @@ import dasksphere as dsp
 from dasksphere.cli import Outcome
 from dasksphere.cli.parser import UsageError
 from dasksphere.engine.resources import active_client
+from dasksphere.io.tables.parse import TABLE_SUFFIXES
 
-_OWN = "covariates id_column ids mask variable stacked origin rays crossing miss"
+_OWN = "id_column ids mask variable stacked origin rays crossing miss"
 _TABLES = "features delimiter decimal header sheet encoding"
 _LANDMARKS = "scale curves missing dimensions"
 
@@ -18,14 +19,18 @@ def run(args: Namespace) -> Outcome:
     if args.out is None and not (files and store.rstrip("/").endswith(".zarr")):
         raise UsageError("name the store to write with --out, or last, ending in .zarr")
     tables = _given(args, _TABLES)
-    if args.covariate_columns:
-        tables["covariates"] = args.covariate_columns
+    joined = [name for name in args.covariates if name.lower().endswith(TABLE_SUFFIXES)]
+    if len(joined) > 1:
+        raise UsageError("--covariates takes one table")
+    if columns := [name for name in args.covariates if name not in joined]:
+        tables["covariates"] = columns
     landmarks = _given(args, _LANDMARKS)
     client = active_client()
     cohort = dsp.ingest(
         files,
         store,
         append=args.append,
+        covariates=joined[0] if joined else None,
         table_options=tables,
         landmark_options=landmarks if landmarks or args.landmarks else None,
         executor=client and client.get_executor(),

@@ -57,16 +57,14 @@ def add_out(command: ArgumentParser) -> None:
 
 
 def add_space(command: ArgumentParser) -> None:
-    add = command.add_mutually_exclusive_group().add_argument
+    add = command.add_argument
     add(
         "--space",
-        choices=("sphere", "euclidean"),
-        help="scale each sample to unit length (default), or leave it",
+        choices=("sphere", "euclidean", "shape"),
+        default="sphere",
+        help="scale each sample to unit length (default), leave it, or align it as landmarks",
     )
-    add("--procrustes", action="store_true", help="align landmarks, and analyse their shapes")
-    command.add_argument(
-        "--reflect", action="store_true", help="with --procrustes, allow mirroring"
-    )
+    add("--reflect", action="store_true", help="with --space shape, allow mirror images")
 
 
 def add_result(command: ArgumentParser) -> None:

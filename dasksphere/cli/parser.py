@@ -150,7 +150,13 @@ def _add_ingest(command: ArgumentParser) -> None:
     add("--out", "--store", metavar="STORE", help="the zarr store (default: the last argument)")
     add("--append", action="store_true", help="extend the store if it exists")
     add("--ids", metavar="REGEX", help="its first group is the ID in each path (default: the name)")
-    add("--covariates", metavar="TABLE", help="a table with a row for each sample, joined by ID")
+    add(
+        "--covariates",
+        action="append",
+        default=[],
+        metavar="TABLE|COLUMN",
+        help="a table to join by ID, or a column of the files that is no feature; may be repeated",
+    )
     add("--id-column", metavar="NAME", help="that table's column of IDs")
     add = command.add_argument_group("images and arrays").add_argument
     add("--mask", metavar="FILE", help="keep the features where this is not zero")
@@ -163,7 +169,6 @@ def _add_ingest(command: ArgumentParser) -> None:
     add("--miss", choices=("nan", "error", "neighbor"), help="for a ray that misses (default: nan)")
     add = command.add_argument_group("tables").add_argument
     add("--features", nargs="+", metavar="COLUMN", help="the measurements (default: all numbers)")
-    add("--covariate-columns", nargs="+", metavar="COLUMN", help="numbers that are not features")
     add("--delimiter", metavar="CHAR", help="between cells, where the file is ambiguous")
     add("--decimal", metavar="CHAR", help="the decimal mark, where the file is ambiguous")
     add("--header", action=BooleanOptionalAction, help="whether the first row names the columns")

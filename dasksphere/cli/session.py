@@ -73,8 +73,8 @@ def read_cohort(args: Namespace) -> Cohort:
 
 def open_cohort(args: Namespace) -> Cohort:
     """The store with its mask and weights. A bad --out is refused before any data are read."""
-    if getattr(args, "reflect", False) and not args.procrustes:
-        raise UsageError("--reflect needs --procrustes")
+    if getattr(args, "reflect", False) and args.space != "shape":
+        raise UsageError("--reflect needs --space shape")
     cohort = read_cohort(args)
     if getattr(args, "out", None):
         require_target(Location.of(args.out), args.overwrite, cohort.features.origin)

@@ -19,7 +19,9 @@ from dasksphere.labels.cohort import Cohort
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BELOW, CENTRE, ABOVE = "#2166ac", "#333333", "#b2182b"
+BELOW = "#2166ac"
+CENTRE = "#333333"
+ABOVE = "#b2182b"
 MARKERS = "osD^vPX"
 MOST_LEGEND_ENTRIES = 20
 MOST_GROUPS = 500

@@ -43,19 +43,19 @@ def stereonet(
 
 
 def region(
-    centre: ArrayLike, edge: Any, *, color: str = canvas.ABOVE, ax: Axes | None = None
+    center: ArrayLike, edge: Any, *, color: str = canvas.ABOVE, ax: Axes | None = None
 ) -> Axes:
-    """Mark a (3,) `centre` on a net, and outline a region round it.
+    """Mark a (3,) `center` on a net, and outline a region round it.
 
     `edge` is the outline (vertex, 3), or a cone's half angle in radians. It is solid in the lower
     hemisphere and dashed in the upper.
     """
-    centre = _unit_vectors(centre)
-    edge = _unit_vectors(edge) if np.ndim(edge) else _circle(centre[0], np.asarray(edge))
+    center = _unit_vectors(center)
+    edge = _unit_vectors(edge) if np.ndim(edge) else _circle(center[0], np.asarray(edge))
     ax = _net(ax)
     for side, dashes in ((edge[:, 2] >= 0, "-"), (edge[:, 2] < 0, "--")):
         ax.plot(*np.where(side, project(edge).T, np.nan), dashes, color=color, zorder=4)
-    _mark(ax, centre, color=color, marker="*", s=70, zorder=4)
+    _mark(ax, center, color=color, marker="*", s=70, zorder=4)
     return ax
 
 
@@ -65,10 +65,10 @@ def project(vectors: np.ndarray) -> np.ndarray:
     return np.column_stack([east, north]) / np.sqrt(1 + np.abs(down))[:, None]
 
 
-def _circle(centre: np.ndarray, angle: np.ndarray) -> np.ndarray:
+def _circle(center: np.ndarray, angle: np.ndarray) -> np.ndarray:
     bearings = np.linspace(0, 2 * np.pi, 361)
-    headings = np.column_stack([np.cos(bearings), np.sin(bearings)]) @ tangent_basis(centre)
-    return exp_map(centre, angle * headings)
+    headings = np.column_stack([np.cos(bearings), np.sin(bearings)]) @ tangent_basis(center)
+    return exp_map(center, angle * headings)
 
 
 def _unit_vectors(directions: ArrayLike) -> np.ndarray:

@@ -64,7 +64,9 @@ def paint_mesh(
 
 
 def _mesh_for(mesh: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    vertices, faces = map(np.asarray, mesh)
+    from dasksphere.io.formats.meshes import as_mesh  # every result has plots, and few need this
+
+    vertices, faces = as_mesh(mesh, "mesh")
     if np.iscomplexobj(values) or values.shape not in (vertices.shape, vertices.shape[:1]):
         raise InputError(
             f"A mesh of {len(vertices):,} vertices cannot carry {values.dtype} features of shape "

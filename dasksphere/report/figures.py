@@ -58,7 +58,7 @@ def _tests_and_vectors(result: Any, options: Options) -> Plots:
     """What a result without plots of its own can show: its p-values, and its vectors."""
     names = [name for name in ("pvalue", "pvalues", "pvalue_asymptotic") if hasattr(result, name)]
     if named := {name: p for name in names if (p := getattr(result, name)) is not None}:
-        draw = partial(charts.pvalues, named, getattr(result, "alpha", USUAL_LEVEL))
+        draw = partial(charts.pvalues, named, result.settings.get("alpha") or USUAL_LEVEL)
         yield Plot("pvalues", "The p-values.", draw, _LOW)
     for name in (*_DIRECTIONS, "location", "vector"):
         if name in result.variables:
@@ -141,6 +141,14 @@ def _(result: Any, options: Options) -> Plots:
         evidence = -np.log10(result.feature_pvalue)
         draw = partial(plot.difference, evidence, label="-log10 p", mesh=options.mesh)
         yield Plot("feature_pvalue", "Each feature's corrected p-value; 1.3 is p = 0.05.", draw)
+
+
+@_of("RankChoice")
+def _(result: Any, options: Options) -> Plots:
+    if result.gains is not None:
+        draw = partial(charts.lines, {"gain": result.gains})
+        yield Plot("gains", "What each component adds to a held-out sample's log density.", draw)
+    yield from _tests_and_vectors(result, options)
 
 
 @_of("Atypicality")

@@ -45,9 +45,7 @@ def test_the_last_file_is_not_taken_for_the_store(run, scans):
 
 def test_table_options_reach_the_reader(run, tmp_path):
     (tmp_path / "t.csv").write_text("id;age;a;b\np;30;1,500;2,000\nq;40;3,250;4,000\n")
-    assert (
-        run("ingest", "t.csv", "t.zarr", "--decimal", ",", "--covariate-columns", "age").code == 0
-    )
+    assert run("ingest", "t.csv", "t.zarr", "--decimal", ",", "--covariates", "age").code == 0
     assert dsp.open("t.zarr").data.values.tolist() == [[1.5, 2], [3.25, 4]]
 
 
@@ -55,7 +53,7 @@ def test_landmark_files_give_their_shape_components(run, shared_data):
     wings = shared_data / "files" / "orthetrum_forewing.tps"
     assert run("ingest", wings, "wings.zarr").code == 0
     found = run(
-        "decompose", "wings.zarr", "--procrustes", "--reflect", "--components", 3, "--json"
+        "decompose", "wings.zarr", "--space=shape", "--reflect", "--components", 3, "--json"
     ).data
     expected = dsp.procrustes(dsp.read_landmarks(wings), reflect=True).pca(3)
     np.testing.assert_allclose(found["eigenvalues"], expected.eigenvalues, rtol=1e-6)

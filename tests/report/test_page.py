@@ -8,6 +8,8 @@ import pytest
 
 import dasksphere as dsp
 from dasksphere.cli import main
+from dasksphere.report.figures import figures
+from tests.compatibility.recipes import RECIPES
 from tests.support import cohort_like
 
 SCRIPT = "<script>document.title='ran'</script>"
@@ -94,3 +96,18 @@ def test_each_kind_of_result_gets_its_figures_and_values(kind, tmp_path):
     for name, array in result.to_dataset().items():
         assert name in page.text or name == "terms"  # working storage
         assert array.ndim or array.dtype != float or f"{array.item():.6g}" in page.text
+
+
+@pytest.mark.parametrize("kind", sorted(RECIPES.keys() - {"GramCache"}))
+def test_every_kind_of_result_has_a_figure_with_something_in_it(kind):
+    drawn = [figure.axes[0] for *_, figure in figures(RECIPES[kind].make())]
+    assert drawn
+    assert all(ax.has_data() for ax in drawn)
+
+
+def test_a_mesh_file_carries_the_maps_of_its_vertices(tmp_path):
+    ball = pytest.importorskip("trimesh").creation.icosphere(1)
+    ball.export(tmp_path / "ball.ply")
+    test = dsp.compare(cohort_like(6, len(ball.vertices)), [0, 1] * 3, n_permutations=9)
+    *_, (name, _, figure) = figures(test, mesh=tmp_path / "ball.ply")
+    assert (name, len(figure.axes[0].collections)) == ("difference", 3)
