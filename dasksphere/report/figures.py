@@ -135,7 +135,10 @@ def _(result: Any, options: Options) -> Plots:
         maps, draw_map = result.coefficients, result.plot_coefficient
     dims = [dim for dim in ("group", "coefficient") if dim in maps.dims]
     for label in maps.get_index(dims[0])[:MAPS_DRAWN] if dims else [None]:
-        caption = f"The {maps.name}{'' if label is None else f': {label}'}."
+        caption = f"The coefficient of {label}."
+        if maps.name == "difference":
+            first, second, *_ = result.groups
+            caption = f"The mean of {second if label is None else label} less that of {first}."
         yield Plot(str(maps.name), caption, partial(draw_map, label, mesh=options.mesh))
     if result.feature_pvalue is not None and "term" not in result.feature_pvalue.dims:
         evidence = -np.log10(result.feature_pvalue)
