@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dasksphere.engine.checkpoint import Checkpoint
-from dasksphere.engine.lazy import evaluate
+from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
-from dasksphere.location.routes import gather
+from dasksphere.location.routes import gather, tile_size
 from dasksphere.numerics import descent
 from dasksphere.numerics.losses import L1, L2, Loss, weighted_median
 from dasksphere.numerics.sandwich import sandwich_of, tip_stiffness
@@ -25,9 +26,9 @@ class Estimate(NamedTuple):
     metric_a: np.ndarray
     metric_b: np.ndarray
     variance: np.ndarray
-    threshold: float
-    n_iter: int
-    converged: bool
+    threshold: float = np.nan
+    n_iter: int = 1
+    converged: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Search:
 
 def mean_of(op: Operator, space: Space) -> np.ndarray:
     """The L2 estimate, in real coordinates."""
-    return direction_of(real_view(evaluate(op.mean())[0]), space)
+    return direction_of(evaluate(op.mean())[0], space)
 
 
 def direction_of(mean: np.ndarray, space: Space) -> np.ndarray:
@@ -49,11 +50,14 @@ def direction_of(mean: np.ndarray, space: Space) -> np.ndarray:
             "The mean of the directions is zero, so they have no one centre. If their signs mean "
             "nothing, use decompose or Watson.fit to find their axis."
         )
-    return space.nearest_point(mean)
+    return space.nearest_point(real_view(mean))
 
 
-def estimate(op: Operator, space: Space, _: None, search: Search) -> Estimate:
-    """Minimise (3.1), and estimate A and B by Proposition 3.3 or 3.6."""
+def estimate(op: Operator, space: Space, _: None, search: Search) -> Any:
+    """The `Estimate` that minimises (3.1). Under L2 it takes two passes, and is deferred."""
+    if search.loss.name == L2.name:
+        mean = as_array(defer(direction_of, op.mean(), space), (op.p * (1 + op.is_complex),))
+        return defer(_summarise, mean, _survey(op, mean, L2, space))
     op, loss, unit, before = op.persist(), search.loss, np.nan, 0
     saved = search.checkpoint.restored if search.checkpoint else None
     start = saved["center"] if saved else mean_of(op, space)
@@ -66,28 +70,39 @@ def estimate(op: Operator, space: Space, _: None, search: Search) -> Estimate:
             unit = max(space.adaptive_unit(median), space.floor(start))
         loss = loss.in_units_of(unit)
     location, seen, n_iter, converged = _descend(op, space, start, loss, search, unit)
-    sandwich = sandwich_of(seen.sandwich)
+    tip = np.zeros(())
     if space.dimension == 1 and loss.pointed:
         tip = tip_stiffness(space.measured(loss), _distances(op, space, location), op.shares)
-        sandwich = sandwich._replace(b=sandwich.b - tip)
-    n_iter += before
-    return Estimate(location, seen.objective, *sandwich, sandwich.variance, unit, n_iter, converged)
+    found = _summarise(location, seen, tip)
+    return found._replace(threshold=unit, n_iter=before + n_iter, converged=converged)
+
+
+def _summarise(location: np.ndarray, seen: descent.Survey, tip: Any = 0) -> Estimate:
+    """With A and B by Proposition 3.3 or 3.6, and the part of B that lies in the `tip`."""
+    sandwich = sandwich_of(seen.sandwich)
+    sandwich = sandwich._replace(b=sandwich.b - tip)
+    return Estimate(location, seen.objective, *sandwich, sandwich.variance)
+
+
+def _survey(op: Operator, center: Array, loss: Loss, space: Space, checked: bool = False) -> Any:
+    """Data that have been `checked` for NaN, and need no scaling, are used as they are stored."""
+    return op.sum_rows(
+        descent.survey, center, loss, space,
+        per_sample=[op.shares], raw=checked and not op.unit, tile_size=tile_size(op),
+    )  # fmt: skip
 
 
 def _descend(
     op: Operator, space: Space, start: np.ndarray, loss: Loss, search: Search, unit: float
 ) -> descent.Outcome:
     """The lowest minimum from `start`, and from the best samples where there may be several."""
-    measured = space.measured(loss)
+    measured, looks = space.measured(loss), count()
 
     def look(center: np.ndarray) -> descent.Survey:
         if search.checkpoint:
             search.checkpoint.save({"center": center, "unit": unit})
-        sums = op.sum_rows(descent.survey, center, measured, space, per_sample=[op.shares])
-        return evaluate(sums)[0]
+        return evaluate(_survey(op, center, loss, space, checked=next(looks) > 0))[0]
 
-    if loss.name == L2.name:
-        return descent.Outcome(start, look(start), 1, True)
     run = partial(descent.minimise, look, loss=measured, space=space, tol=search.tol)
     best = run(start, max_iter=search.max_iter)
     if op.n <= _MOST_SEARCHED and not op.is_lazy and _may_have_rivals(op, space, measured, best):

@@ -27,7 +27,7 @@ from dasksphere.location.base import Inference, saved_loss
 from dasksphere.location.estimation import Estimate, Search, estimate
 from dasksphere.location.regions import Ball, Region, ScoreRegion
 from dasksphere.location.routes import Route, is_small
-from dasksphere.numerics.losses import Loss, LossLike, as_loss
+from dasksphere.numerics.losses import L2, Loss, LossLike, as_loss
 from dasksphere.numerics.sandwich import effective_count
 from dasksphere.numerics.spaces import Space, real_view
 
@@ -70,8 +70,8 @@ class MEstimate(Inference):
                 "location_se_asymptotic."
             )
         theta = self.features.flatten(self.location)
-        projector = as_array(defer(_projector, theta, self.space), (size, size))
-        return labelled(projector, ("row", "column")) * self.variance / self.n
+        matrix = defer(_covariance, theta, self.variance.data / self.n, self.space)
+        return labelled(as_array(matrix, (size, size)), ("row", "column"))
 
     def confidence_region(
         self,
@@ -133,7 +133,7 @@ def m_estimate(
     sphere), "geodesic" (arc: the spherical median), "frechet" (squared arc), "huber", a `Loss`, or
     a function of the chord. `tol` bounds the last step, as a share of the mean distance.
 
-    Small or wide data give a lazy result; wide data are read twice, however long the iteration.
+    The mean is lazy. So is any estimate from small or wide data, which are read at most twice.
     Other data are read once for each iteration, and the call runs at once. It can then keep its
     place in the file `checkpoint`, and resume from there.
     """
@@ -142,7 +142,7 @@ def m_estimate(
         cohort.operator(space),
         Search(loss, require_fraction("tol", tol), require_count("max_iter", max_iter)),
     )
-    route = Route.of(op)
+    route = Route.of(op, iterates=loss.name != L2.name)
     route.space.measured(loss)
     if route.rows is None and checkpoint is not None:
         search = replace(
@@ -193,6 +193,8 @@ def _slopes(loss: Loss, distances: np.ndarray, space: Space, _: np.ndarray) -> n
     return space.measured(loss).slope(distances)
 
 
-def _projector(theta: np.ndarray, space: str) -> np.ndarray:
+def _covariance(theta: np.ndarray, variance: np.ndarray, space: str) -> np.ndarray:
     theta = real_view(theta)
-    return np.eye(len(theta)) - (space == "sphere") * np.outer(theta, theta)
+    matrix = np.outer(theta, theta * -variance * (space == "sphere"))
+    matrix.flat[:: len(theta) + 1] += variance
+    return matrix

@@ -119,13 +119,13 @@ class Registration(Inference):
     @Derived
     def scale_se(self) -> xr.DataArray:
         """The calibrated standard error of the scale, which also covers its bias."""
-        two_sided, one_sided = (self.scale * self._half_widths(at)[..., 1] for at in (0.95, 0.9))
+        two_sided, one_sided = (self.scale * self._half_widths(1, at) for at in (0.95, 0.9))
         return (one_sided + np.hypot(two_sided - one_sided, self.scale_bias)) / _NORMAL_95
 
     @Derived
     def centroid_se(self) -> xr.DataArray:
         """The calibrated standard error of each coordinate of the centroid."""
-        return self._label(self._half_widths(0.95)[..., 2:] / _NORMAL_95, self._coordinate)
+        return self._label(self._half_widths(slice(2, None), 0.95) / _NORMAL_95, self._coordinate)
 
     @Derived
     def scale_pvalue(self) -> xr.DataArray:
@@ -169,8 +169,8 @@ class Registration(Inference):
             several = points.expand_dims("point") if isinstance(points, xr.DataArray) else [points]
             moved = self.transform(several)
             return moved.isel({moved.dims[-2]: 0})
-        subjects = self.scale.dims
-        given = Configurations.of(points, "points", subjects[0] if subjects else None)
+        shared = [dim for dim in self.scale.dims if dim in getattr(points, "dims", ())]
+        given = Configurations.of(points, "points", *shared)
         point = given.array.dims[-2]
         template = self.translation.expand_dims({point: given.array.shape[-2]}, axis=-2)
         template, points = matched(Configurations(template, named=True), given, "points")
@@ -228,9 +228,9 @@ class Registration(Inference):
     def _spread(self) -> Spread:
         return Spread(*self._calibration[:-1])
 
-    def _half_widths(self, level: float) -> Any:
-        mean, *freedoms = self._spread
-        return np.sqrt(mean * special.fdtri(*freedoms, level))
+    def _half_widths(self, parameters: int | slice, level: float) -> Any:
+        mean, _, df = (field[..., parameters] for field in self._spread)
+        return np.sqrt(mean) * special.stdtrit(df, (1 + level) / 2)
 
     def _calculate(
         self, method: Callable[..., tuple], shapes: Sequence[tuple[int, ...]]

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from dasksphere.engine.coordinates import Coordinates, coordinates, has_coordinates
+from dasksphere.engine.kernels import FUNCTION_ELEMENTS
 from dasksphere.engine.lazy import Array, as_array, defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
@@ -19,6 +20,8 @@ from dasksphere.numerics.spaces import Space, Sphere, real_view
 from dasksphere.numerics.sphere import COINCIDENT, length, unit
 
 SMALL = 2**20  # values
+_TILE_ROWS = 2**14
+_GRAM_AS_DEAR_AS_A_READ = 1024  # samples
 _GRAM_RESOLUTION = 1e-7  # inner products keep only half of the digits of a short distance
 
 
@@ -30,10 +33,10 @@ class Route:
     coordinates: Coordinates | None = None
 
     @classmethod
-    def of(cls, op: Operator, center: np.ndarray | None = None) -> Self:
+    def of(cls, op: Operator, center: np.ndarray | None = None, iterates: bool = True) -> Self:
         if is_small(op):
             return cls(op, center, gather(op))
-        if has_coordinates(op):
+        if has_coordinates(op) and (iterates or not _rows_are_cheaper(op)):
             found = coordinates(op, None if center is None else center[None])
             return cls(op, center, found.rows, found)
         return cls(op, center, None)
@@ -59,6 +62,11 @@ class Route:
 
 def is_small(op: Operator) -> bool:
     return op.n * op.p <= SMALL
+
+
+def tile_size(op: Operator) -> int:
+    """With few features, the arrays of one number for each sample must fit the cache too."""
+    return min(FUNCTION_ELEMENTS, _TILE_ROWS * op.p)
 
 
 def gather(op: Operator) -> Array:
@@ -89,6 +97,12 @@ def center_of(values: Any, features: Features, op: Operator) -> np.ndarray:
     if center.ndim != 1:
         raise InputError(f"center must be one point of shape {features.shape}, not several.")
     return center
+
+
+def _rows_are_cheaper(op: Operator) -> bool:
+    """Whether a few passes over whole rows cost less than the Gram matrix and a lift."""
+    layout, cheap_to_read = op.matrix.layout, not op.is_lazy or op.n > _GRAM_AS_DEAR_AS_A_READ
+    return op.cached is None and cheap_to_read and layout.reads(layout.rows) <= 1
 
 
 def _run_in_memory(

@@ -12,10 +12,12 @@ from scipy.special import chdtrc
 
 from dasksphere.engine.lazy import as_array, defer
 from dasksphere.engine.operator import Operator
+from dasksphere.location.routes import tile_size
 from dasksphere.numerics import nulls
+from dasksphere.numerics.panels import squared_lengths
 from dasksphere.numerics.permutation import exceedance
 from dasksphere.numerics.sandwich import TINY, effective_count
-from dasksphere.numerics.spaces import Space, real_view, squares
+from dasksphere.numerics.spaces import Space, real_view
 
 # scorer(distances, space, center) gives the scores of the samples that have a sign.
 Scorer = Callable[[np.ndarray, Space, np.ndarray], np.ndarray]
@@ -48,35 +50,38 @@ def score_at(
     """The deferred `Score`, from two passes. Without a seed its null distribution is left out."""
     polar = op.map_rows(_distances_and_radii, center, space, shape=(2,))
     scores = as_array(defer(_scores, polar, op.shares, scorer, space, center), (op.n,))
+    size = len(center)
     if seed is not None and op.n <= MOST_FLIPPED:
-        size = len(center)
         terms = op.map_rows(signed, center, space, per_sample=[scores], shape=(size,))
         return defer(_small_score, terms, scores, polar, op.shares, space)
-    size = len(center)
     flips = None if seed is None else defer(_flips_if_needed, scores, size, seed)
     sum_size = size * (_SKETCH if size > _LARGEST_SCATTER else _FLIPS)
     sums = op.sum_rows(
-        _sums, center, space, seed is not None, per_sample=[scores, flips], sum_size=sum_size
-    )
+        _sums, center, space, seed is not None,
+        per_sample=[scores, flips], raw=not op.unit, sum_size=sum_size, tile_size=tile_size(op),
+    )  # fmt: skip
     return defer(_large_score, sums, flips, scores, polar, op.shares, space)
 
 
 def signed(rows: np.ndarray, scores: np.ndarray, center: np.ndarray, space: Space) -> np.ndarray:
     """The terms a_i S_i."""
-    _, offsets, radii = space.polar(real_view(rows), center)
-    offsets *= (scores / radii)[:, None]
-    return space.tangent(center, offsets)
+    polar = space.polar(real_view(rows), center)
+    terms = space.tangent(center, polar.offsets)
+    terms *= (scores / polar.radii)[:, None]
+    return terms
 
 
 def _distances_and_radii(rows: np.ndarray, center: np.ndarray, space: Space) -> np.ndarray:
-    distances, _, radii = space.polar(real_view(rows), center)
-    return np.column_stack([distances, radii])
+    polar = space.polar(real_view(rows), center)
+    return np.column_stack([polar.distances, polar.radii])
 
 
 def _scores(
     polar: np.ndarray, shares: np.ndarray, scorer: Scorer, space: Space, center: np.ndarray
 ) -> np.ndarray:
     scores, used = np.zeros(len(polar)), np.isfinite(polar[:, 1]) & (shares > 0)
+    if used.all():
+        return shares * len(shares) * scorer(polar[:, 0], space, center)
     if used.any():
         weights = shares[used] / shares[used].mean()
         scores[used] = weights * scorer(polar[used, 0], space, center)
@@ -119,7 +124,7 @@ def _large_score(sums: tuple[Any, Any], flips: Any, scores: np.ndarray, *rest: A
     if null is None:
         return score
     if _ruled_by_few(scores):
-        return score._replace(pvalue=float(exceedance(observed, squares(null))))
+        return score._replace(pvalue=float(exceedance(observed, squared_lengths(null))))
     pvalue = nulls.limit_pvalue if flips is None else nulls.sketch_pvalue
     return score._replace(pvalue=pvalue(observed, null, np.abs(scores)))
 

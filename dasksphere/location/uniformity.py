@@ -18,7 +18,8 @@ from dasksphere.location.routes import Route, center_of, gather, space_of
 from dasksphere.location.scores import signed
 from dasksphere.numerics.losses import L1
 from dasksphere.numerics.nulls import harmonic_pvalue
-from dasksphere.numerics.spaces import Space, real_view, squares
+from dasksphere.numerics.spaces import Space, real_view
+from dasksphere.numerics.sphere import length
 
 _SAMPLES_PER_DIMENSION = 10  # with fewer, estimating the centre would bias the symmetry test
 
@@ -140,7 +141,7 @@ def _symmetry(op: Operator, space: Space, center: Any, paired: bool, seed: int) 
     if paired:  # a difference is symmetric about zero, wherever the centre is
         pairs = np.random.default_rng(seed).permutation(len(rows))[: len(rows) // 2 * 2]
         differences = space.tangent(center, rows[pairs[::2]] - rows[pairs[1::2]])
-        lengths = np.sqrt(squares(differences))[:, None]
+        lengths = length(differences)[:, None]
         signs = differences / np.where(lengths > space.floor(center), lengths, np.inf)
     else:
         signs = signed(rows, np.ones(len(rows)), center, space)

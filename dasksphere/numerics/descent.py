@@ -3,7 +3,7 @@
 A step is Weiszfeld's, to the mean with weights rho'(d) / d, and needs one `Survey` of the data.
 A sample with much of that weight is treated exactly, so an estimate can come to rest on it, or
 leave it. Anderson's extrapolation accelerates the steps, within a reach that shrinks if the
-objective rises.
+objective rises. (The SQUAREM of `ascent` needs about twice as many surveys here, each a read.)
 """
 
 from collections.abc import Callable
@@ -47,24 +47,27 @@ class Outcome(NamedTuple):
 
 def survey(rows: NDArray, shares: NDArray, center: NDArray, loss: Loss, space: Space) -> Survey:
     rows, floor = real_view(rows), space.floor(center)
-    distances, offsets, radii = space.polar(rows, center)
-    weights = shares * loss.slope(np.maximum(distances, floor)) / radii
+    polar = space.polar(rows, center)
+    curves, bends, distances = polar.curves(loss, floor), polar.bends(), polar.distances
+    forces = shares * curves.slope
     return Survey(
-        shares @ loss.rho(distances),
-        weights @ offsets,
-        weights @ np.cos(distances) if loss.arc else weights.sum(),
+        shares @ curves.rho,
+        (forces / polar.radii) @ polar.offsets,
+        forces @ bends,
         shares @ distances,
-        sandwich_sums(loss, distances, shares, space.dimension, floor),
+        sandwich_sums(curves, bends, distances <= floor, shares, space.dimension, loss.pointed),
         [_nearest(rows, shares, distances, floor)],
     )
 
 
 def _nearest(rows: NDArray, shares: NDArray, distances: NDArray, floor: float) -> Nearest:
-    best = np.argmin(np.where(shares > 0, distances, np.inf))
-    close = np.flatnonzero(distances <= distances[best] + floor)
-    copies = close[length(rows[close] - rows[best]) <= floor]
-    distance = distances[best] if shares[best] > 0 else np.inf
-    return Nearest(distance, shares[copies].sum(), rows[best].copy())
+    if not shares.min() > 0:
+        distances = np.where(shares > 0, distances, np.inf)
+    best = np.argmin(distances)
+    close, point = np.flatnonzero(distances <= distances[best] + floor), rows[best].astype(float)
+    return Nearest(
+        distances[best], shares[close[length(rows[close] - point) <= floor]].sum(), point
+    )
 
 
 def minimise(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,21 @@ Curve = Callable[[NDArray], NDArray]
 
 # The share of normal errors beyond Huber's usual threshold on the line, 1.345 standard deviations.
 _HUBER_TAIL = 0.1786
+
+
+class Curves(NamedTuple):
+    """The values of a loss and of its first two derivatives."""
+
+    rho: NDArray
+    slope: NDArray
+    curvature: NDArray
+
+    def along_arcs(self, chords: NDArray, cochords: NDArray) -> "Curves":
+        """From the chord to the arc, by the chain rule. A cochord ends opposite the chord."""
+        rate = cochords / 2
+        return Curves(
+            self.rho, self.slope * rate, self.curvature * rate**2 - self.slope * chords / 4
+        )
 
 
 @dataclass(frozen=True)
@@ -52,11 +67,15 @@ class Loss:
             raise InputError(f"Huber's threshold must be a positive distance, not {threshold!r}.")
         return replace(HUBER.in_units_of(threshold), threshold=float(threshold))
 
-    @property
+    @cached_property
     def pointed(self) -> bool:
         """Whether the loss has a tip at zero, as L1 has, where an estimate can come to rest."""
         near, far = self.slope(np.array([1e-60, 1e-30]))
         return bool(near > far / 2)
+
+    def at(self, distances: NDArray) -> Curves:
+        """The loss and its two derivatives, each in the shape of `distances`."""
+        return Curves(self.rho(distances), self.slope(distances), self.curvature(distances))
 
     def of_arcs(self) -> "Loss":
         """The same loss on the sphere, as a function of the arc."""
@@ -76,13 +95,8 @@ class Loss:
 
 
 def _of_arc(loss: Loss, order: int, arc: NDArray) -> NDArray:
-    """A derivative in the arc, by the chain rule through the chord."""
     chord = 2 * np.sin(arc / 2)
-    if order == 0:
-        return loss.rho(chord)
-    if order == 1:
-        return loss.slope(chord) * np.cos(arc / 2)
-    return loss.curvature(chord) * (1 - chord**2 / 4) - loss.slope(chord) * chord / 4
+    return loss.at(chord).along_arcs(chord, 2 * np.cos(arc / 2))[order]
 
 
 def _in_units(loss: Loss, unit: float | NDArray, order: int, distances: NDArray) -> NDArray:

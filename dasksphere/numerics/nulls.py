@@ -12,8 +12,8 @@ from scipy.integrate import quad
 from scipy.optimize import brentq
 from scipy.special import betaincc
 
+from dasksphere.numerics.panels import squared_lengths
 from dasksphere.numerics.permutation import exceedance
-from dasksphere.numerics.spaces import squares
 
 
 def flip_pvalue(terms: NDArray, n_flips: int, seed: int) -> float:
@@ -22,8 +22,9 @@ def flip_pvalue(terms: NDArray, n_flips: int, seed: int) -> float:
     if len(terms) < 2:
         return 1.0
     flips = _flips(len(terms), n_flips, seed)
-    step = max(2**14 // len(terms), 256)
-    null = [squares(flips[start : start + step] @ terms) for start in range(0, len(flips), step)]
+    step = max(2**15 // len(terms), 256)
+    sums = (terms.T @ flips[start : start + step].T for start in range(0, len(flips), step))
+    null = [squared_lengths(columns.T) for columns in sums]
     return float(exceedance(np.sum(terms.sum(axis=0) ** 2), np.concatenate(null)))
 
 
@@ -57,7 +58,7 @@ def limit_pvalue(observed: float, scatter: NDArray, lengths: NDArray) -> float:
     many dimensions, the moments of the flips are used instead.
     """
     weights = np.maximum(np.linalg.eigvalsh(scatter), 0)
-    mean, square, fourth = weights.sum(), np.sum(weights**2), np.sum(lengths**4)
+    mean, square, fourth = weights.sum(), np.sum(weights**2), np.sum((lengths**2) ** 2)
     if fourth >= 0.03 * square:
         return _moment_pvalue(observed, square, np.sum(weights**3), lengths)
     return weighted_chi2_tail(weights, mean + (observed - mean) / np.sqrt(1 - fourth / square))
@@ -131,6 +132,7 @@ def harmonic_pvalue(statistic: float, shares: NDArray, df: float, cube: float = 
     It is at most n df. Unequal `shares` take the place of 1 / n.
     """
     u = shares / np.linalg.norm(shares)
-    u3, u4, u6 = (np.sum(u**power) for power in (3, 4, 6))
+    squares = u * u
+    u3, u4, u6 = squares @ u, squares @ squares, (squares * squares) @ squares
     third = 8 * df * (1 - 3 * u4 + 2 * u6) + 4 * cube * (u3**2 - u6)
     return three_moment_tail(statistic, df, 2 * df * (1 - u4), third, df * u.sum() ** 2)

@@ -1,6 +1,7 @@
 """Fitting target = scale * rotation @ source + translation (Chang 2004, section 4)."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ from dasksphere.numerics.robust_fit import (
     put,
     take,
 )
+from dasksphere.numerics.sphere import fast_order
 
 # Stacks are worked through in slices of about this many coordinates, which stay in the cache.
 SLICE = 2**17
@@ -108,7 +110,8 @@ def _stack(values: NDArray, batch: tuple[int, ...], trailing: int) -> NDArray:
 
 
 def _columns(first: NDArray, second: NDArray, weights: NDArray) -> tuple[NDArray, ...]:
-    first, second = (np.array(x.mT, dtype=float, order="C") for x in (first, second))
+    order: Literal["C", "K"] = "C" if fast_order(first) == "F" else "K"  # of the transposes
+    first, second = (np.asarray(x.mT, float, order) for x in (first, second))
     if np.isnan(np.vdot(first, first) + np.vdot(second, second)):
         missing = np.isnan(first).any(axis=1) | np.isnan(second).any(axis=1)
         first, second = (np.where(missing[:, None], 0, x) for x in (first, second))

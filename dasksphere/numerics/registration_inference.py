@@ -47,7 +47,13 @@ class Model:
         loss, arms, shares, _, lengths, floor = self._fit(*columns)
         if self.on_sphere:
             loss, lengths = loss.of_arcs(), 2 * np.arcsin(np.minimum(lengths / 2, 1))
-        sandwich = sandwich_of(sandwich_sums(loss, lengths, shares, self.dimension, floor))
+        floored = np.maximum(lengths, floor)
+        terms = (
+            loss.at(floored),
+            1 / (np.tan(floored) if self.on_sphere else floored),
+            lengths <= floor,
+        )
+        sandwich = sandwich_of(sandwich_sums(*terms, shares, self.dimension, self.loss.pointed))
         if self.dimension == 1 and self.loss.pointed:
             sandwich = sandwich._replace(b=sandwich.b - tip_stiffness(loss, lengths, shares))
         return sandwich.variance, effective_count(shares), scatter(shares, arms)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dasksphere.numerics.losses import Loss
+from dasksphere.numerics.losses import Curves, Loss
 
 TINY = 1e-300
 
@@ -36,28 +36,21 @@ class Sandwich(NamedTuple):
 
 
 def sandwich_sums(
-    loss: Loss, distances: NDArray, weights: NDArray, dimension: int, floor: float | NDArray
+    curves: Curves, bends: NDArray, at_tip: NDArray, weights: NDArray, dimension: int, pointed: bool
 ) -> NDArray:
     """The weighted sums (3, ...) over the last axis of 1, and of the terms of A and B.
 
-    Distances are arcs if the loss is one of arcs. An estimate may rest on an observation, at the
-    tip of a pointed loss; one that close, within `floor`, says nothing about B and is left out.
+    `bends` are 1 / c. An estimate may rest on an observation, `at_tip`, which then pulls nowhere;
+    under a `pointed` loss it says nothing about B either, and is left out.
     """
-    at_tip, unfloored = distances <= floor, distances
-    distances = np.maximum(distances, floor)
-    slopes, curvatures = loss.slope(distances), loss.curvature(distances)
-    forces = slopes
+    _, slopes, curvatures = curves
+    across = slopes * bends
     if at_tip.any():
-        weights = weights * ~(at_tip & (curvatures * distances < slopes / 2))
-        forces = loss.slope(unfloored)
-    across = np.tan(distances) if loss.arc else distances
-    terms = (
-        np.ones(distances.shape[-1]),
-        forces**2,
-        -curvatures - (dimension - 1) * slopes / across,
-    )
-    count, a, b = np.broadcast_arrays(*(np.vecdot(weights, term) for term in terms))
-    return np.stack([count, a / dimension, b / dimension])
+        weights = weights * ~(at_tip & pointed)
+        slopes, across = slopes * ~at_tip, np.where(at_tip, curvatures, across)
+    a = np.vecdot(weights * slopes, slopes)
+    b = np.vecdot(weights, curvatures) + (dimension - 1) * np.vecdot(weights, across)
+    return np.stack(np.broadcast_arrays(weights.sum(axis=-1), a / dimension, -b / dimension))
 
 
 def sandwich_of(sums: NDArray) -> Sandwich:

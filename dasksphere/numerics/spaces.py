@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasksphere.numerics import sphere
-from dasksphere.numerics.losses import Loss, adaptive_unit, require_flat
+from dasksphere.numerics.losses import Curves, Loss, adaptive_unit, require_flat
+from dasksphere.numerics.panels import squared_lengths
 
 
 def real_view(vectors: NDArray) -> NDArray:
     """Complex vectors (..., p) as real ones (..., 2p) with the same distances."""
-    return np.ascontiguousarray(vectors).view(float) if np.iscomplexobj(vectors) else vectors
-
-
-def squares(rows: NDArray) -> NDArray:
-    return np.einsum("ij,ij->i", rows, rows)
+    if not np.iscomplexobj(vectors):
+        return vectors
+    return np.ascontiguousarray(vectors).view(vectors.real.dtype)
 
 
 class Polar(NamedTuple):
@@ -28,6 +27,18 @@ class Polar(NamedTuple):
     distances: NDArray  # (m,): arcs on the sphere
     offsets: NDArray  # (m, p)
     radii: NDArray  # (m,): the sines of the arcs; infinite for a point that has no sign
+    chords: NDArray  # (m,): straight distances to the centre
+    cochords: NDArray | None = None  # (m,): and on the sphere to its opposite
+
+    def curves(self, loss: Loss, floor: float) -> Curves:
+        """The loss and its derivatives in `distances`, which count as at least `floor`."""
+        if loss.arc or self.cochords is None:
+            return loss.at(np.maximum(self.distances, floor))
+        return loss.at(np.maximum(self.chords, floor)).along_arcs(self.chords, self.cochords)
+
+    def bends(self) -> NDArray:
+        """The curvature of the circle about the centre through each point: 1 / d, or 1 / tan d."""
+        return (1 if self.cochords is None else 1 - self.chords**2 / 2) / self.radii
 
 
 @dataclass(frozen=True)
@@ -43,9 +54,9 @@ class Space:
         return self.resolution * float(sphere.length(center)) + 1e-100
 
     def polar(self, rows: NDArray, center: NDArray) -> Polar:
-        offsets = rows - center
-        distances = np.sqrt(squares(offsets))
-        return Polar(distances, offsets, self._radii(distances, center))
+        offsets = np.subtract(rows, center, order=sphere.fast_order(rows))
+        distances = sphere.length(offsets)
+        return Polar(distances, offsets, self._radii(distances, center), distances)
 
     def tangent(self, center: NDArray, vectors: NDArray) -> NDArray:
         return vectors
@@ -70,7 +81,8 @@ class Space:
         return float(adaptive_unit(median_distance, self.dimension))
 
     def _radii(self, radii: NDArray, center: NDArray) -> NDArray:
-        return np.where(radii > self.floor(center), radii, np.inf)
+        signless = radii <= self.floor(center)
+        return np.where(signless, np.inf, radii) if signless.any() else radii
 
 
 class Sphere(Space):
@@ -79,15 +91,16 @@ class Sphere(Space):
     diameter = np.pi
 
     def polar(self, rows: NDArray, center: NDArray) -> Polar:
-        offsets = rows - center
-        near = squares(offsets)
+        offsets = np.subtract(rows, center, order=sphere.fast_order(rows))
+        near = squared_lengths(offsets)
         far = 4 - near
         # Near the opposite point only the chord to that point keeps its digits.
         opposite = np.flatnonzero(far < 1e-2)
         offsets[opposite] = rows[opposite] + center
-        far[opposite] = squares(offsets[opposite])
+        far[opposite] = squared_lengths(offsets[opposite])
         near, far = np.sqrt(near), np.sqrt(far)
-        return Polar(2 * np.arctan2(near, far), offsets, self._radii(near * far / 2, center))
+        radii = self._radii(near * far / 2, center)
+        return Polar(2 * np.arctan2(near, far), offsets, radii, near, far)
 
     def tangent(self, center: NDArray, vectors: NDArray) -> NDArray:
         return sphere.tangent_part(center, vectors)

@@ -72,7 +72,10 @@ def test_estimates_move_with_the_data(seed, estimator, p):
     assert moved.variance == pytest.approx(stretch**2 * fit.variance.item(), rel=1e-4)
 
 
-@pytest.mark.parametrize(("space", "loss"), [("sphere", "huber"), ("euclidean", "l1")])
+@pytest.mark.parametrize(
+    ("space", "loss"),
+    [("sphere", "huber"), ("euclidean", "l1"), ("sphere", "l2"), ("euclidean", "l2")],
+)
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.parametrize("shape", [(10, 60), (60, 6)])
 def test_every_route_agrees_and_weights_repeat_samples(shape, dtype, space, loss, monkeypatch):
@@ -93,6 +96,23 @@ def test_a_wide_median_is_lazy_and_takes_two_reads():
             fit = dsp.m_estimate(counted.array, loss="geodesic")
             repr(fit)
         assert fit.compute().n_iter > 4
+    assert counted.passes == 2
+
+
+@pytest.mark.parametrize("chunks", [(7, 60_000), (20, 5000)])
+@pytest.mark.parametrize("tall", [False, True])
+def test_a_mean_is_lazy_and_takes_two_reads(chunks, tall):
+    x = cohort_like(20, 60_000)
+    x, chunks = (x.T, (chunks[1] // 3, 20)) if tall else (x, chunks)
+    counted = Counted(x, chunks)
+    with memory("8MB"):
+        with nothing_computed():
+            fit = dsp.m_estimate(counted.array)
+        fit = fit.compute()
+    truth = stats.directional_stats(x)
+    cosines = np.cos(dsp.sphere_distance(x, truth.mean_direction))
+    assert_allclose(fit.location, truth.mean_direction, atol=1e-12)
+    assert_allclose(fit.variance, np.mean(1 - cosines**2) / fit.df / cosines.mean() ** 2)
     assert counted.passes == 2
 
 

@@ -199,6 +199,12 @@ def test_labels_decide():
     assert_allclose(dsp.register(LEFT.to_pandas(), RIGHT.to_pandas()[::-1]).scale, 0.99265675)
 
 
+def test_an_unlabelled_fit_transforms_labelled_points():
+    cohort = noisy_hands(3)
+    fit = dsp.register(cohort.values, RIGHT.values)
+    assert_allclose(fit.transform(cohort), fit.aligned)
+
+
 def test_a_saved_registration_still_works(tmp_path):
     fit = dsp.register(noisy_hands(3).chunk(subject=2), RIGHT, loss=dsp.Loss.huber(0.3))
     fit.save(tmp_path / "fit.zarr")

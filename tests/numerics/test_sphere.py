@@ -58,3 +58,13 @@ def test_angles_of_real_lava_sites(dataset):
 def test_bad_angles_and_vectors_are_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [(30_000, 3), (50, 20, 100)])
+def test_many_points_give_the_textbook_formulas(shape):
+    points = np.random.default_rng(0).normal(size=shape)
+    center, unit = np.eye(shape[-1])[0], points / np.linalg.norm(points, axis=-1, keepdims=True)
+    assert_allclose(sphere.sphere_distance(points, center), np.arccos(unit[..., 0]), 1e-9)
+    assert_allclose(sphere.exp_map(center, sphere.log_map(center, points)), unit, atol=1e-13)
+    with pytest.raises(InputError, match="number of coordinates"):
+        sphere.sphere_distance(points, [1, 0])

@@ -35,11 +35,22 @@ def sweeps(rows, count):
     return [rows @ rows[0] @ rows for _ in range(count)]
 
 
+def lengths_and_sums(rows, count):
+    return [np.einsum("ij,ij->i", rows, rows) @ rows for _ in range(count)]
+
+
 def gram_and_lift(rows):
     return hermitian_product(rows)[0] @ rows
 
 
-@case("sphere_distance, tangent_sign, log_map, exp_map", DIRECTIONS, TALL, **IN_MEMORY)
+@case(
+    "sphere_distance, tangent_sign, log_map, exp_map",
+    DIRECTIONS,
+    TALL,
+    **IN_MEMORY,
+    why="Points are scaled in float64, and the chord is formed before the tangent to keep small"
+    " angles: a dozen elementwise passes, to the floor's two.",
+)
 def geometry(data):
     rows, center = data.rows, plain(data)[0]
 
@@ -94,13 +105,25 @@ def angles(data):
     return Trial(ours, lambda: (there_and_back(), there_and_back()))
 
 
-@case("fisher_mean", DIRECTIONS)
+@case(
+    "fisher_mean",
+    DIRECTIONS,
+    why="Each direction is checked and scaled to unit length, and NumPy is slow along rows of "
+    "three.",
+)
 def fisher_mean(data):
     peers = {"SciPy": lambda: stats.directional_stats(data.rows).mean_direction}
-    return Trial(dsp.fisher_mean, lambda: sweeps(data.rows, 1), peers, same("direction"))
+    return Trial(dsp.fisher_mean, lambda: lengths_and_sums(data.rows, 1), peers, same("direction"))
 
 
-@case("m_estimate (mean, with its variance)", WIDE, TALL, variants=False)
+@case(
+    "m_estimate (mean, with its variance)",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The data are converted to float64 and scaled, and the variance takes each sample's "
+    "chord to the mean; stored wide data go through their Gram matrix.",
+)
 def mean(data):
     def scipy():
         x = data.rows.astype(float)
@@ -108,7 +131,7 @@ def mean(data):
         np.var(x @ direction / np.sqrt(np.vecdot(x, x)))
         return direction
 
-    peers, floor = {"SciPy": scipy}, lambda: sweeps(data.rows, 2)
+    peers, floor = {"SciPy": scipy}, lambda: lengths_and_sums(data.rows, 2)
     return Trial(dsp.m_estimate, floor, peers, same("location"), reads=2)
 
 
@@ -123,7 +146,14 @@ def weiszfeld(x):
             return center
 
 
-@case("m_estimate (spatial median)", WIDE, TALL, DIRECTIONS)
+@case(
+    "m_estimate (spatial median)",
+    WIDE,
+    TALL,
+    DIRECTIONS,
+    why="Distances come from float64 differences, not from inner products, so that the estimate"
+    " can rest on a sample.",
+)
 def spatial_median(data):
     rows, wide = data.rows, data.kind is WIDE
     peers = {
@@ -142,7 +172,13 @@ def spatial_median(data):
     )
 
 
-@case("m_estimate, Loss (Huber, on the sphere)", DIRECTIONS, variants=False)
+@case(
+    "m_estimate, Loss (Huber, on the sphere)",
+    DIRECTIONS,
+    variants=False,
+    why="Each step also takes the loss, its two derivatives and the nearest sample, in some "
+    "thirty elementwise passes.",
+)
 def huber(data):
     rows = data.rows
 
@@ -173,14 +209,22 @@ def wilcoxon(x, center):
 
 def score_floor(rows):
     """The distances, their order, and the products of the signs; for few samples, the flips."""
-    cosines = np.sort(rows @ rows[0])
+    cosines = np.argsort(rows @ rows[0])
     products = product(rows)
     return cosines, len(rows) <= 512 and np.ones((FLIPS, len(rows))) @ np.ones(
         (len(rows), len(products))
     )
 
 
-@case("rank_test", WIDE, TALL, DIRECTIONS, variants=False)
+@case(
+    "rank_test",
+    WIDE,
+    TALL,
+    DIRECTIONS,
+    variants=False,
+    why="Both passes take float64 chords from the centre, to keep small angles, and the ranks "
+    "need an argsort and a search for ties.",
+)
 def rank_test(data):
     center = center_of(data)
 
@@ -195,7 +239,14 @@ def rank_test(data):
     return Trial(ours, lambda: score_floor(data.rows), peers, agrees, reads=2)
 
 
-@case("rank_region, Region.contains", WIDE, DIRECTIONS, variants=False)
+@case(
+    "rank_region, Region.contains",
+    WIDE,
+    DIRECTIONS,
+    variants=False,
+    why="As for rank_test; stored wide data are read once for their Gram matrix and once for "
+    "the point.",
+)
 def rank_region(data):
     center = center_of(data)
     return Trial(
@@ -216,7 +267,11 @@ def boundary(data):
     return Trial(lambda _: fit.confidence_region().boundary(bearings), floor)
 
 
-@case("MEstimate.covariance_asymptotic", OWN)
+@case(
+    "MEstimate.covariance_asymptotic",
+    OWN,
+    why="It is the floor's outer product, with a fixed cost for the labels.",
+)
 def covariance(data):
     p = data.pick(3, 1000, 3200)
     fit = dsp.m_estimate(1 + np.random.default_rng(0).random((10, p)))
@@ -224,11 +279,20 @@ def covariance(data):
     return Trial(lambda _: fit.covariance_asymptotic(), lambda: np.outer(theta, theta))
 
 
-@case("uniformity_test (Rayleigh)", WIDE, TALL, variants=False)
+@case(
+    "uniformity_test (Rayleigh)",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The sum is in float64, and converting to it takes longer than the floor's float32 "
+    "products.",
+)
 def rayleigh(data):
     n, p = data.rows.shape
     peers = {"NumPy": lambda: n * p * np.sum(plain(data).mean(axis=0) ** 2)}
-    return Trial(dsp.uniformity_test, lambda: sweeps(data.rows, 1), peers, same("statistic"))
+    return Trial(
+        dsp.uniformity_test, lambda: lengths_and_sums(data.rows, 1), peers, same("statistic")
+    )
 
 
 def bingham_statistic(x, p):
@@ -240,7 +304,14 @@ def product(rows):
     return hermitian_product(rows if len(rows) <= rows.shape[1] else rows.T)
 
 
-@case("uniformity_test (Bingham)", WIDE, TALL, variants=False)
+@case(
+    "uniformity_test (Bingham)",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The rows are scaled to unit length before their product, and dask's threads share two "
+    "cores with the decoding.",
+)
 def bingham(data):
     return Trial(
         lambda x: dsp.uniformity_test(x, test="bingham"),
@@ -250,7 +321,13 @@ def bingham(data):
     )
 
 
-@case("symmetry_test", WIDE, TALL, variants=False)
+@case(
+    "symmetry_test",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The signs are formed and multiplied in float64, where the floor's product is float32.",
+)
 def symmetry(data):
     center = center_of(data)
 
@@ -266,7 +343,12 @@ def symmetry(data):
     )
 
 
-@case("relative_efficiency, asymptotic_metrics", OWN)
+@case(
+    "relative_efficiency, asymptotic_metrics",
+    OWN,
+    why="One grid of 2^18 distances serves any loss and up to a million dimensions, where the "
+    "floor is adaptive quadrature of one formula.",
+)
 def efficiency(data):
     p, kappa = data.pick(3, 30, 300), 20.0
     model = dsp.VonMisesFisher(np.eye(p)[0], kappa)

@@ -33,10 +33,10 @@ def kabsch(cohort, template, weights=None):
 
 def reweighted(cohort, template):
     rotations, aligned = kabsch(cohort, template)
-    for _ in range(40):
+    for _ in range(400):
         lengths = np.maximum(np.linalg.norm(aligned - template, axis=-1), 1e-9)
         before, (rotations, aligned) = rotations, kabsch(cohort, template, 1 / lengths)
-        if np.abs(rotations - before).max() < 1e-7:
+        if np.abs(rotations - before).max() < 1e-8:
             break
     return rotations, aligned
 
@@ -50,7 +50,12 @@ def products(cohort, template, count=1):
     return [cohort @ (template.T @ cohort) for _ in range(count)]
 
 
-@case("register", LANDMARKS)
+@case(
+    "register",
+    LANDMARKS,
+    why="The landmarks are copied into columns and centred, and stored cohorts also pay for a "
+    "graph with six outputs.",
+)
 def least_squares(data):
     cohort, template = data.values.astype(float), template_of(data)
     return Trial(
@@ -61,14 +66,20 @@ def least_squares(data):
     )
 
 
-@case("register (L1)", LANDMARKS, variants=False)
+@case(
+    "register (L1)",
+    LANDMARKS,
+    variants=False,
+    why="Each of Newton's steps forms and solves a 7 by 7 system for every subject, from a "
+    "score for each landmark.",
+)
 def robust(data):
     cohort, template = data.values[1:], template_of(data)
     peers = {"reweighting in NumPy": lambda: reweighted(cohort, template)}
     return Trial(
         lambda x: dsp.register(x[1:], template, loss="l1"),
         lambda: products(cohort, template, STEPS),
-        peers if data.size != "ten times" else {},
+        peers if data.size == "small" else {},  # it takes hundreds of steps
         same_rotations,
     )
 
@@ -86,7 +97,13 @@ def axes_and_scatter(aligned, residuals):
     return turned.mT @ turned
 
 
-@case("Registration.variance, Registration.scale_se_asymptotic", LANDMARKS, **IN_MEMORY)
+@case(
+    "Registration.variance, Registration.scale_se_asymptotic",
+    LANDMARKS,
+    **IN_MEMORY,
+    why="The landmarks are copied into columns and centred, and the loss is taken with both "
+    "derivatives.",
+)
 def asymptotic(data):
     def floor(aligned, residuals):
         return aligned.mT @ aligned, np.vecdot(aligned - residuals, residuals)
@@ -98,6 +115,8 @@ def asymptotic(data):
     "Registration.scale_se, Registration.confidence_region, RotationRegion.contains",
     LANDMARKS,
     **IN_MEMORY,
+    why="Each subject takes four eigendecompositions, a dozen scatter matrices, and quantiles "
+    "at its own degrees of freedom.",
 )
 def calibrated(data):
     def run(fit):
@@ -106,19 +125,34 @@ def calibrated(data):
     return inference(data, run, axes_and_scatter)
 
 
-@case("Registration.influence", LANDMARKS, **IN_MEMORY)
+@case(
+    "Registration.influence",
+    LANDMARKS,
+    **IN_MEMORY,
+    why="Beside the principal axes it takes a median residual, to smooth the loss, and each "
+    "landmark's torque in every plane.",
+)
 def influence(data):
     return inference(data, lambda fit: fit.influence, axes_and_scatter)
 
 
-@case("Registration.transform", LANDMARKS, variants=False)
+@case(
+    "Registration.transform",
+    LANDMARKS,
+    variants=False,
+    why="The points are matched to the fit by label, and stored ones go through a dask graph.",
+)
 def transform(data):
     fit = dsp.register(data.values, template_of(data))
     linear, shift = (fit.scale * fit.rotation).values.mT.copy(), fit.translation.values[:, None]
     return Trial(fit.transform, lambda: data.values @ linear + shift)
 
 
-@case("RotationRegion.boundary", OWN)
+@case(
+    "RotationRegion.boundary",
+    OWN,
+    why="The three ellipses are built by broadcasting along rows of three, and then labelled.",
+)
 def boundary(data):
     hands, count = dsp.datasets.hands(), data.pick(72, 7200, 72_000)
     region = dsp.register(hands.left, hands.right_flipped).confidence_region()
@@ -129,7 +163,11 @@ def boundary(data):
     )
 
 
-@case("register (embeddings)", OWN)
+@case(
+    "register (embeddings)",
+    OWN,
+    why="Both sides are centred and one is weighted, in copies, before the floor's products.",
+)
 def embeddings(data):
     shape = data.pick((200, 20), (5000, 300), (50_000, 300))
     source, noise = np.random.default_rng(0).normal(size=(2, *shape))
