@@ -25,7 +25,9 @@ def center_of(data):
 
 def same(name, atol=1e-7):
     def agrees(ours, theirs):
-        return np.allclose(real_view(getattr(ours, name).values.ravel()), theirs, 1e-6, atol)
+        found = getattr(ours, name)
+        found = ours.features.flatten(found) if found.ndim else found.values
+        return np.allclose(real_view(np.ravel(found)), theirs, 1e-6, atol)
 
     return agrees
 
@@ -49,7 +51,8 @@ def gram_and_lift(rows):
     TALL,
     **IN_MEMORY,
     why="Points are scaled in float64, and the chord is formed before the tangent to keep small"
-    " angles: a dozen elementwise passes, to the floor's two.",
+    " angles: a dozen elementwise passes, to the floor's two. Large results also wait for fresh "
+    "memory.",
 )
 def geometry(data):
     rows, center = data.rows, plain(data)[0]
