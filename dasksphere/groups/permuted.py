@@ -11,7 +11,7 @@ from dasksphere.engine.lazy import defer, evaluate
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError
 from dasksphere.numerics import linear_model
-from dasksphere.numerics.linear_model import Permuted, Term
+from dasksphere.numerics.linear_model import Permuted, Sums, Term
 from dasksphere.numerics.permutation import Permutations
 
 _COPIES = 4  # of a batch of weights, or of the rows, that may be alive at once
@@ -65,17 +65,20 @@ def _streamed(op: Operator, term: Term, permutations: Permutations) -> Permuted:
     def combined(weights: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(evaluate(op.lift(weights / divisors))[0])
 
-    def sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        flat = combined(term.residuals(weights.reshape(-1, op.n).T).T)
-        return (both := flat.view(float).reshape(*weights.shape[:2], -1)), both
-
     # For the projection P = F' F, diag((I - P) G (I - P)) = diag(G - (2 I - P) G F' F).
     squares = whole = (lengths / divisors) ** 2
     for fitted in _fitted_basis(term, vectors):
         inner = evaluate(op.inner(combined(fitted)))[0].real
         squares = squares - np.vecdot(inner + term.residuals(inner), fitted.T)
     _require_variation(squares.sum(), _ROUNDING * whole.sum())
-    return linear_model.permuted(term, permutations, sums, squares, vectors * op.n)
+
+    def sums(weights: np.ndarray) -> Sums:
+        flat = combined(term.residuals(weights[:-1].reshape(-1, op.n).T).T)
+        both = flat.view(float).reshape(len(weights) - 1, weights.shape[1], -1)
+        return Sums(both, both, weights[-1] @ squares)
+
+    batches = permutations.of(term.probes, vectors * op.n)
+    return linear_model.permuted(term, map(sums, batches), squares.sum())
 
 
 def _fitted_basis(term: Term, batch: int) -> Iterator[np.ndarray]:

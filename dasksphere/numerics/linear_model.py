@@ -15,17 +15,18 @@ Brown and Forsythe's. With D = diag(d),
 which needs only the samples' lengths and a few weighted sums of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from dasksphere.numerics.permutation import BATCH_VALUES, Permutations
+from dasksphere.numerics.permutation import Batch, Permutations
 
 _BIAS = 1e-4  # of the error; even over a million independent features F varies ten times as much
 _MOST_STEPS = 30
+_CACHED_VALUES, _THICKNESS = 2**18, 256  # of the weights in one product
 
 
 def stratum_means(strata: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -155,45 +156,54 @@ class Permuted(NamedTuple):
     explained: float  # the partial R squared
 
 
-def permuted(
-    term: Term,
-    permutations: Permutations,
-    sums: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    squares: np.ndarray,
-    values: int = BATCH_VALUES,
-) -> Permuted:
-    """The test, from R's squared lengths (n,) and its `sums` by about `values` weights at a time.
+class Sums(NamedTuple):
+    """The arguments of `Term.ratio` for a batch of permutations, before R is scaled."""
 
-    sums(weights (c, batch, n)) gives `left` and `right` of `Term.ratio`, (c, batch, m).
-    """
-    total, ratios, explained = squares.sum(), [], None
-    for weights in permutations.of(term.probes, values):
-        left, right = sums(weights[:-1])
-        if explained is None:
-            explained = min(np.sum(left[: term.df, 0] * right[: term.df, 0]) / total, 1.0)
-        weighted = weights[-1] @ squares / total
-        ratios.append(term.ratio(left[..., None] / total, right[..., None], weighted[:, None]))
-    assert explained is not None
-    return Permuted(np.concatenate(ratios)[:, 0], explained)
+    left: np.ndarray  # (c, batch, m)
+    right: np.ndarray  # (c, batch, m)
+    weighted: np.ndarray  # (batch,)
+
+
+def permuted(term: Term, batches: Iterable[Sums], total: float) -> Permuted:
+    """The test, from the sums under every permutation and from |R|^2."""
+    ratios, effects = [], []
+    for left, right, weighted in batches:
+        effects.append(np.sum(left[: term.df, 0] * right[: term.df, 0]))
+        ratios.append(
+            term.ratio(left[..., None] / total, right[..., None], weighted[:, None] / total)
+        )
+    return Permuted(np.concatenate(ratios)[:, 0], min(effects[0] / total, 1.0))
 
 
 def permuted_rows(term: Term, permutations: Permutations, residuals: np.ndarray) -> Permuted:
-    """The test, from R (n, p)."""
+    """The test, from R (n, p). The weights are made for a few samples at a time."""
+    (n, p), c, squares = residuals.shape, len(term.probes), np.vecdot(residuals, residuals)
+    # Thick enough for BLAS, unless the shuffles would then take more room than the rows.
+    size = max(min(_THICKNESS // c, p // 2), _CACHED_VALUES // (n * c))
 
-    def sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (both := weighted_sums(weights, residuals)), both
+    def sums(batch: Batch) -> Sums:
+        both: Any = 0
+        weighted: Any = 0
+        step = max(_THICKNESS, p, _CACHED_VALUES // (c * batch.size))
+        for samples in (slice(start, start + step) for start in range(0, n, step)):
+            weights = batch.weights(samples)
+            both += weighted_sums(weights[:-1], residuals[samples])
+            weighted += weights[-1] @ squares[samples]
+        return Sums(both, both, weighted)
 
-    values = max(BATCH_VALUES, residuals.size)
-    return permuted(term, permutations, sums, np.vecdot(residuals, residuals), values)
+    return permuted(term, map(sums, permutations.batches(term.probes, size)), squares.sum())
 
 
 def permuted_gram(term: Term, permutations: Permutations, gram: np.ndarray) -> Permuted:
     """The test, from G = R R', since <v R, w R> = <v G, w>."""
+    squares = gram.diagonal().copy()
 
-    def sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return weighted_sums(weights[: len(term.dual)], gram), weights
+    def sums(weights: np.ndarray) -> Sums:
+        left = weighted_sums(weights[: len(term.dual)], gram)
+        return Sums(left, weights[:-1], weights[-1] @ squares)
 
-    return permuted(term, permutations, sums, gram.diagonal(), max(BATCH_VALUES, gram.size // 4))
+    values = max(_CACHED_VALUES, gram.size // 2)
+    return permuted(term, map(sums, permutations.of(term.probes, values)), squares.sum())
 
 
 def bounded(ratios: np.ndarray) -> np.ndarray:

@@ -3,12 +3,30 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 
-BATCH_VALUES = 2**20  # weights made at a time: enough to keep BLAS busy, few enough for the cache
 TIE = 1e-9  # a relabelling that changes nothing must count as a tie in spite of rounding
 _MOST_RELABELLINGS, _RELABELLED_VALUES = 25, 2**23
+
+
+class Batch(NamedTuple):
+    """Some shuffles of the samples, each applied to every relabelling."""
+
+    relabelled: np.ndarray  # (n, c, few): a shuffle moves each sample's weights as one piece
+    shuffles: np.ndarray  # (n, some)
+
+    @property
+    def size(self) -> int:
+        return self.shuffles.shape[1] * self.relabelled.shape[2]
+
+    def weights(self, samples: slice = slice(None)) -> np.ndarray:
+        """(c, size, samples): the permuted rows of the basis."""
+        n, c, few = self.relabelled.shape
+        places = c * self.shuffles[samples, None] + np.arange(c)[:, None]
+        pieces = self.relabelled.reshape(n * c, few).take(places, axis=0)
+        return pieces.reshape(len(places), c, -1).transpose(1, 2, 0)
 
 
 @dataclass(frozen=True)
@@ -25,23 +43,26 @@ class Permutations:
     count: int
     seed: int
 
-    def of(self, basis: np.ndarray, values: int = BATCH_VALUES) -> Iterator[np.ndarray]:
-        """The permuted rows of `basis` (c, n), in arrays (c, batch, n) of about `values`.
+    def batches(self, basis: np.ndarray, size: int) -> Iterator[Batch]:
+        """The rows of `basis` (c, n) under about `size` permutations at a time.
 
-        The sequence does not depend on `values`.
+        The sequence does not depend on `size`.
         """
-        (c, n), total, rng = basis.shape, self.count + 1, np.random.default_rng(self.seed)
-        most = np.clip(_RELABELLED_VALUES // basis.size, 1, min(_MOST_RELABELLINGS, isqrt(total)))
-        few = next(size for size in range(most, 0, -1) if total % size == 0)
-        # With the relabellings last in memory, a shuffle moves each sample's weights as one piece.
-        pieces = basis.take(self._orders(rng, 0, few).T, axis=1).swapaxes(0, 1).reshape(n * c, few)
-        batch = max(1, values // basis.size)
-        step = max(1, batch // few)
+        total, rng = self.count + 1, np.random.default_rng(self.seed)
+        most = max(1, min(_RELABELLED_VALUES // basis.size, _MOST_RELABELLINGS, isqrt(total)))
+        few = next(number for number in range(most, 0, -1) if total % number == 0)
+        relabelled = np.empty((*basis.T.shape, few), basis.dtype)
+        for number, order in enumerate(self._orders(rng, 0, few)):
+            relabelled[..., number] = basis.take(order, axis=1).T
+        step = max(1, size // few)
         for start in range(0, total // few, step):
-            shuffles = self._orders(rng, start, min(start + step, total // few))
-            crossed = pieces.take(c * shuffles.T[:, None] + np.arange(c)[:, None], axis=0)
-            weights = crossed.reshape(n, c, -1).transpose(1, 2, 0)
-            yield from (weights[:, i : i + batch] for i in range(0, weights.shape[1], batch))
+            yield Batch(relabelled, self._orders(rng, start, min(start + step, total // few)).T)
+
+    def of(self, basis: np.ndarray, values: int) -> Iterator[np.ndarray]:
+        """The same as whole arrays (c, batch, n), of at most about `values`."""
+        size = max(1, values // basis.size)
+        for weights in map(Batch.weights, self.batches(basis, size)):
+            yield from (weights[:, i : i + size] for i in range(0, weights.shape[1], size))
 
     def _orders(self, rng: np.random.Generator, start: int, stop: int) -> np.ndarray:
         """Rows `start` to `stop` of a list of permutations whose row 0 is the identity."""

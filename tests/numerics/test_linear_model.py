@@ -25,14 +25,16 @@ def refits(request):
     term = Term.from_columns(columns, others, STRATA, request.param)
     assert_allclose(term.estimator.T @ y, np.linalg.lstsq(full, y)[0][-2:])
     d, pairs = np.full(24, 2 / 17) if request.param else term.probes[-1], []
-    for order in next(PERMUTATIONS.of(np.arange(24)[None]))[0]:
+    for order in next(PERMUTATIONS.of(np.arange(24)[None], 10**6))[0]:
         data = left_by(reduced, y)[np.argsort(order)]
         small, large = left_by(reduced, data) ** 2, left_by(full, data) ** 2
         pairs.append(((small - large).sum(axis=0), d @ large))
     return term, y, *np.swapaxes(pairs, 0, 1)
 
 
-def test_rows_and_their_gram_matrix_equal_refitting(refits):
+def test_rows_and_their_gram_matrix_equal_refitting(refits, monkeypatch):
+    monkeypatch.setattr(linear_model, "_CACHED_VALUES", 50)
+    monkeypatch.setattr(linear_model, "_THICKNESS", 10)
     term, y, effect, error = refits
     residuals = term.residuals(y)
     for found in (

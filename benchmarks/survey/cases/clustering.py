@@ -7,7 +7,7 @@ from sklearn import cluster
 from sklearn.preprocessing import normalize
 
 import dasksphere as dsp
-from benchmarks.survey.case import Trial, case
+from benchmarks.survey.case import INTERFACES, Trial, case
 from benchmarks.survey.cases.decomposition import K, float64_product, product_and_lift, unit_rows
 from benchmarks.survey.inputs import TALL, WIDE
 from dasksphere.numerics.panels import hermitian_product
@@ -15,6 +15,12 @@ from dasksphere.sklearn import SphericalKMeans, SphericalMixture, SphericalPCA
 
 CLUSTERS, COMPONENTS = 8, 3
 ONE_START = {"n_init": 1, "tol": 1e-4}  # scikit-learn's defaults
+
+WHY_KMEANS = (
+    "With 8 clusters the product is less than half of an iteration, beside finding and summing the "
+    "samples that move; wide data pay for an exact Gram matrix, which makes further starts free."
+)
+WHY_DOUBLE = "Each tile is converted to float64 and measured, and the floor is one float32 product."
 
 
 def products(rows, k, count):
@@ -62,7 +68,7 @@ def kmeans_trial(data, run, labels_of):
     )
 
 
-@case("kmeans", WIDE, TALL)
+@case("kmeans", WIDE, TALL, why=WHY_KMEANS)
 def kmeans(data):
     def run(x):
         return dsp.kmeans(x, CLUSTERS, **ONE_START)
@@ -70,8 +76,10 @@ def kmeans(data):
     return kmeans_trial(data, run, lambda found: found.labels.values)
 
 
-@case("SphericalKMeans.fit", TALL, interfaces=["numpy"])
+@case("SphericalKMeans.fit", TALL, interfaces=["numpy"], why=WHY_KMEANS)
 def kmeans_estimator(data):
+    if data.size == "ten times":
+        return None  # seconds of the same work as `kmeans`
     return kmeans_trial(data, SphericalKMeans(CLUSTERS, **ONE_START).fit, lambda fit: fit.labels_)
 
 
@@ -85,12 +93,12 @@ def predict_trial(data, predict):
     )
 
 
-@case("KMeans.predict", WIDE, TALL, variants=False)
+@case("KMeans.predict", WIDE, TALL, variants=False, why=WHY_DOUBLE)
 def predict(data):
     return predict_trial(data, dsp.kmeans(data.values[:200], CLUSTERS).predict)
 
 
-@case("SphericalKMeans.predict", TALL, interfaces=["numpy"])
+@case("SphericalKMeans.predict", TALL, interfaces=["numpy"], why=WHY_DOUBLE)
 def predict_estimator(data):
     return predict_trial(data, SphericalKMeans(CLUSTERS).fit(data.values[:200]).predict)
 
@@ -102,13 +110,22 @@ def mixture_trial(data, run):
     return Trial(run, products(rows, COMPONENTS, 2 * n_iter + 2))
 
 
-@case("Mixture.fit", WIDE, TALL, variants=False)
+@case(
+    "Mixture.fit",
+    WIDE,
+    TALL,
+    variants=False,
+    why="Wide data pay for a float64-exact Gram matrix and its root; a store, for a graph each "
+    "step.",
+)
 def mixture(data):
     return mixture_trial(data, lambda x: dsp.Mixture.fit(x, COMPONENTS, n_init=1))
 
 
 @case("SphericalMixture.fit", TALL, interfaces=["numpy"])
 def mixture_estimator(data):
+    if data.size == "ten times":
+        return None  # seconds of the same work as `Mixture.fit`
     return mixture_trial(data, SphericalMixture(COMPONENTS, n_init=1).fit)
 
 
@@ -126,9 +143,13 @@ def density_trial(data, model, run):
     return Trial(run, lambda: rows @ centers.T.astype(rows.dtype), {"NumPy in float64": in_numpy})
 
 
-for method in ("predict", "predict_proba", "logpdf"):
+for method, interfaces in {
+    "logpdf": INTERFACES,
+    "predict": ["numpy"],
+    "predict_proba": ["numpy"],
+}.items():
 
-    @case(f"Mixture.{method}", WIDE, TALL, variants=False)
+    @case(f"Mixture.{method}", WIDE, TALL, interfaces=interfaces, variants=False, why=WHY_DOUBLE)
     def density(data, method=method):
         model = fitted_mixture(data)
         return density_trial(data, model, getattr(model, method))
@@ -136,7 +157,7 @@ for method in ("predict", "predict_proba", "logpdf"):
 
 for method in ("predict", "predict_proba", "score_samples", "score"):
 
-    @case(f"SphericalMixture.{method}", TALL, interfaces=["numpy"])
+    @case(f"SphericalMixture.{method}", TALL, interfaces=["numpy"], why=WHY_DOUBLE)
     def density_estimator(data, method=method):
         model = SphericalMixture(COMPONENTS, common_kappa=True).fit(data.values[:200])
         return density_trial(data, model.result_, getattr(model, method))
@@ -155,14 +176,20 @@ def sample(data):
     )
 
 
-@case("SphericalPCA.fit", WIDE, TALL, interfaces=["numpy"])
+@case(
+    "SphericalPCA.fit",
+    WIDE,
+    TALL,
+    interfaces=["numpy"],
+    why="It is `decompose`, whose products are exact to float64, where the floor's are float32.",
+)
 def pca(data):
     rows = data.rows
     peers = {"NumPy in float64": lambda: float64_product(unit_rows(rows))}
     return Trial(SphericalPCA(K).fit, lambda: product_and_lift(rows), peers)
 
 
-@case("SphericalPCA.transform", TALL, interfaces=["numpy"])
+@case("SphericalPCA.transform", TALL, interfaces=["numpy"], why=WHY_DOUBLE)
 def pca_transform(data):
     model, rows = SphericalPCA(K).fit(data.values[:200]), data.rows
     vectors = model.components_.T
@@ -170,7 +197,12 @@ def pca_transform(data):
     return Trial(model.transform, lambda: rows @ vectors.astype(rows.dtype), peers)
 
 
-@case("SphericalPCA.inverse_transform", TALL, interfaces=["numpy"])
+@case(
+    "SphericalPCA.inverse_transform",
+    TALL,
+    interfaces=["numpy"],
+    why="It is `Decomposition.inverse_transform`, whose time beyond the product is xarray's.",
+)
 def pca_inverse(data):
     model = SphericalPCA(K).fit(data.values[:200])
     scores = model.transform(data.values)

@@ -9,6 +9,10 @@ from benchmarks.survey.inputs import SQUARE, TALL, WIDE
 from dasksphere.numerics.panels import hermitian_product
 
 MAP_PERMUTATIONS = 199
+WHY_PERMUTED = (
+    "The floor is given its weights, and here each is shuffled into place; wide data pay for a "
+    "float64-exact Gram matrix, and tall data for a centred copy."
+)
 
 
 def permutation_count(data):
@@ -55,7 +59,7 @@ def shuffled_in_numpy(rows, groups, count):
     return effect / (np.vdot(rows, rows) - effect) * (len(rows) - 2)
 
 
-@case("compare", WIDE, TALL, SQUARE)
+@case("compare", WIDE, TALL, SQUARE, why=WHY_PERMUTED)
 def compare(data):
     if data.kind is SQUARE and data.size == "ten times":
         return None  # its time is that of the Gram matrix, many seconds for every row
@@ -73,7 +77,12 @@ def compare(data):
     )
 
 
-@case("compare (maps)", WIDE, variants=False)
+@case(
+    "compare (maps)",
+    WIDE,
+    variants=False,
+    why="Each feature is standardised in float64 twice, which so few permutations do not repay.",
+)
 def maps(data):
     rows, groups = data.rows, patients(data)
     weights, test = np.ones((MAP_PERMUTATIONS + 1, len(rows)), rows.dtype), permuted_sums(rows, 1)
@@ -86,13 +95,18 @@ def maps(data):
 
     return Trial(
         lambda x: dsp.compare(x, groups, n_permutations=MAP_PERMUTATIONS, maps=True),
-        lambda: (test(), weights @ rows, weights @ rows),  # a mean and a variance
+        lambda: (
+            test(),
+            [(weights @ rows).shape for _ in range(4)],
+        ),  # two moments, two resamplings
         {"nilearn": nilearn} if data.size != "ten times" else {},
     )
 
 
-@case("regress", WIDE, TALL, variants=False)
+@case("regress", WIDE, TALL, variants=False, why=WHY_PERMUTED)
 def regress(data):
+    if data.kind is TALL and data.size == "ten times":
+        return None  # many seconds of the same kernel as `compare`
     rows, count = data.rows, permutation_count(data)
     covariates = {"age": np.linspace(20, 80, len(rows)), "patient": patients(data)}
     # Each of the two terms needs a sum for both columns; from rows, also for their weighted forms.
@@ -102,12 +116,26 @@ def regress(data):
     )
 
 
-@case("atypicality", WIDE, TALL, variants=False)
+@case(
+    "atypicality",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The floor is a float32 decomposition, and each subject also has its own secular equation "
+    "solved for every component.",
+)
 def atypicality(data):
     return Trial(lambda x: dsp.atypicality(x, 5), lambda: product_and_lift(data.rows))
 
 
-@case("Atypicality.assess", WIDE, TALL, variants=False)
+@case(
+    "Atypicality.assess",
+    WIDE,
+    TALL,
+    variants=False,
+    why="The products are float64, and each subject is then ranked among the cohort; the peer "
+    "gives one distance.",
+)
 def assess(data):
     model, rows = dsp.atypicality(data.values[:200], K), data.rows
     vectors, mean = model.eigenvectors.values.T, model.mean.values

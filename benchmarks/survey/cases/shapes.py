@@ -16,6 +16,10 @@ SURFACES = Kind(
 )  # fmt: skip
 BOTH = LANDMARKS, SURFACES
 STACKED = "NumPy, stacked SVD"
+WHY_CHECKED = (
+    "Besides the products, each specimen is checked, centred in a copy and given its rotation, and "
+    "its size, distance and hand are found."
+)
 
 
 def standardized(x):
@@ -49,7 +53,12 @@ def products(x, count):
     return lambda: [(x.mT @ x[0] if i % 2 else x @ x[0, :3]).shape for i in range(count)]
 
 
-@case("preshape", *BOTH)
+@case(
+    "preshape",
+    *BOTH,
+    why="Specimens are checked, centred and scaled in a copy, and then put back in their own "
+    "order.",
+)
 def preshape(data):
     x = data.values
 
@@ -73,12 +82,12 @@ def distance_trial(data, other):
     return Trial(run, products(data.values, 2), {STACKED: in_numpy}, np.allclose)
 
 
-@case("shape_distance", *BOTH)
+@case("shape_distance", *BOTH, why=WHY_CHECKED)
 def to_one(data):
     return distance_trial(data, data.values[0])
 
 
-@case("shape_distance (in pairs)", LANDMARKS, variants=False)
+@case("shape_distance (in pairs)", LANDMARKS, variants=False, why=WHY_CHECKED)
 def in_pairs(data):
     return distance_trial(data, data.values[::-1].copy())
 
@@ -95,12 +104,17 @@ def fit_trial(data, run, mean_of):
     )
 
 
-@case("procrustes", *BOTH)
+@case("procrustes", *BOTH, why=WHY_CHECKED)
 def procrustes(data):
     return fit_trial(data, dsp.procrustes, lambda gpa: gpa.mean)
 
 
-@case("ProcrustesAligner.fit, ProcrustesAligner.fit_transform", LANDMARKS, interfaces=["numpy"])
+@case(
+    "ProcrustesAligner.fit, ProcrustesAligner.fit_transform",
+    LANDMARKS,
+    interfaces=["numpy"],
+    why=WHY_CHECKED,
+)
 def estimator(data):
     aligner = ProcrustesAligner()
     return fit_trial(data, aligner.fit_transform, lambda _: aligner.mean_)
@@ -111,19 +125,24 @@ def align_trial(data, mean, run):
     return Trial(run, products(x, 2), {STACKED: lambda: turned(standardized(x), mean)})
 
 
-@case("Procrustes.align, Procrustes.transform", *BOTH, variants=False)
+@case("Procrustes.align, Procrustes.transform", *BOTH, variants=False, why=WHY_CHECKED)
 def transform(data):
     gpa = dsp.procrustes(data.values[:12])
     return align_trial(data, gpa.mean.values, gpa.transform)
 
 
-@case("ProcrustesAligner.transform", LANDMARKS, interfaces=["numpy"])
+@case("ProcrustesAligner.transform", LANDMARKS, interfaces=["numpy"], why=WHY_CHECKED)
 def estimator_transform(data):
     aligner = ProcrustesAligner(output="aligned").fit(data.values[:12])
     return align_trial(data, aligner.mean_, aligner.transform)
 
 
-@case("Procrustes.pca, Procrustes.tangent_cohort (with aligning)", *BOTH, variants=False)
+@case(
+    "Procrustes.pca, Procrustes.tangent_cohort (with aligning)",
+    *BOTH,
+    variants=False,
+    why=WHY_CHECKED,
+)
 def pca(data):
     gpa, x = dsp.procrustes(data.values[:12]), data.values
     aligning = products(x, 2)
@@ -140,7 +159,7 @@ def pca(data):
     )
 
 
-@case("ShapeComponents.transform", *BOTH, variants=False)
+@case("ShapeComponents.transform", *BOTH, variants=False, why=WHY_CHECKED)
 def scores(data):
     pcs, x = dsp.procrustes(data.values[:20]).pca(K), data.values
     aligning, vectors = products(x, 2), pcs.eigenvectors.values.reshape(K, -1).T
@@ -153,14 +172,25 @@ def scores(data):
     )
 
 
-@case("ShapeComponents.inverse_transform", LANDMARKS, interfaces=["numpy"])
+@case(
+    "ShapeComponents.inverse_transform",
+    LANDMARKS,
+    interfaces=["numpy"],
+    why="It is `Decomposition.inverse_transform`, which adds the mean in a sweep of its own.",
+)
 def inverse(data):
     pcs = dsp.procrustes(data.values).pca(K)
     vectors = pcs.eigenvectors.values.reshape(K, -1)
     return Trial(lambda _: pcs.inverse_transform(pcs.scores), lambda: pcs.scores.values @ vectors)
 
 
-@case("Procrustes.from_tangent", *BOTH, interfaces=["numpy"])
+@case(
+    "Procrustes.from_tangent",
+    *BOTH,
+    interfaces=["numpy"],
+    why="The shapes are centred and scaled again in a copy, lest the input be slightly off the "
+    "tangent space.",
+)
 def from_tangent(data):
     gpa = dsp.procrustes(data.values)
     tangent, mean = gpa.tangent.values, gpa.mean.values
