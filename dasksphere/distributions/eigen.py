@@ -30,6 +30,14 @@ from dasksphere.numerics.sphere import length
 
 _LEAST_SAMPLES = 8
 _RESAMPLE = "resample"
+_PER_COMPONENT = (
+    "corrected_eigenvalues",
+    "eigenvalue_se",
+    "eigenvalue_se_asymptotic",
+    "angle_se",
+    "angle_se_asymptotic",
+    "angle_df",
+)
 
 
 class EigenInference(Result):
@@ -140,7 +148,7 @@ def eigen_inference(
         eigenvectors=per_feature(found.vectors),
         eigenvector_se=None if entries is None else per_feature(entries[:k]),
         eigenvector_se_asymptotic=None if entries is None else per_feature(entries[k:]),
-        **{name: per_component(name) for name in _Resampled._fields[:6]},
+        **{name: per_component(name) for name in _PER_COMPONENT},
         **{name: per_component(name, _RESAMPLE) for name in ("pivots", "angles")},
         n=op.n,
         space=space,

@@ -72,7 +72,7 @@ def _scored(
 def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
     """Kent's model in three dimensions: `a` is (0, beta, -beta), and `linear` is kappa axes[0].
 
-    It climbs from Kent's moment axes and, in case the data are axial, from the principal ones.
+    It climbs from Kent's moment axes and, if the data may be axial, from the principal ones.
     """
     scatter, oval = covariance + np.outer(mean, mean), np.array([0.0, 1, -1])
     previous: list[np.ndarray] = []
@@ -84,7 +84,8 @@ def fit_kent(mean: np.ndarray, covariance: np.ndarray) -> Fit:
         tangent = (groups.variances + groups.means**2)[1:].sum()
         starts = [np.zeros(2), *previous, np.array([0, 2 * groups.means[0] / tangent])]
         best = newton(design, groups, starts, np.full(2, -np.inf))
-        previous[:], (a, h) = [best.theta], (design @ best.theta).reshape(2, 3)
+        previous[:] = [best.theta]
+        a, h = (design @ best.theta).reshape(2, 3)
         fit = Fit(axes, a, best.theta[1] * axes[0], best.loglik, best.noise)
         return fit, 2 * a[:, None] * axes @ covariance + np.outer(h, mean)
 

@@ -65,7 +65,7 @@ def newton(
         enough = point.noise + (count > _USUAL_STEPS) * 64 * EPS * point.contour.distances.max()
         while True:
             trial = _point(design, groups, np.maximum(point.theta + step, lower))
-            if score @ step <= enough:
+            if not score @ step > enough:
                 return trial if trial.loglik >= point.loglik - point.noise else point
             if trial.loglik > point.loglik:
                 break
