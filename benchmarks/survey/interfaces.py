@@ -128,7 +128,10 @@ class Command(InProcess):
         return best(lambda: subprocess.run(arguments, check=True, env=self._environment))[0]
 
     def run(self, trial, data):
-        """The whole process's peak memory."""
+        self._peak_of(trial, data)
+
+    def _peak_of(self, trial, data):
+        """The whole process's memory."""
         arguments = [sys.executable, "-m", "dasksphere", *map(str, trial.command)]
         process, peak = (
             psutil.Popen(
@@ -147,7 +150,7 @@ class Command(InProcess):
     def watched(self, trial, data):
         """A child's reading counts as its parent's. The first run's stands for the imports."""
         before = psutil.Process().io_counters().read_chars
-        peak = self.run(trial, data)
+        peak = self._peak_of(trial, data)
         read = psutil.Process().io_counters().read_chars - before
         imports = self._imports.setdefault(trial.run.__code__, read - stored_bytes(data))
         return Seen(peak, read - imports, Counter())

@@ -207,7 +207,9 @@ def gaps(blocks: Iterable[Block], *, axis: int, band: slice) -> np.ndarray:
 
 def _scaled(tile: Block, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """The tile's dense `values`, each row times its factor: in place, if they are a copy."""
-    return np.multiply(values, factors[:, None], out=None if values is tile.values else values)
+    out = np.empty_like(values) if values is tile.values else values
+    order: Any = "F" if values.shape[1] <= 4 else "K"  # or the inner loop is mostly overhead
+    return np.multiply(values, factors[:, None], out=out, order=order)
 
 
 class RowFunction:

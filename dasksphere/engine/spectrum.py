@@ -111,5 +111,15 @@ def _as_arrays(
 
 def project(op: Operator, vectors: Array, origin: Array | None) -> Array:
     """(n, k): v* (x - origin) for every sample x and each row v of `vectors`."""
+    if origin is None:
+        return op.inner(vectors)
+    offsets = (vectors.conj() * origin).sum(axis=1)
+    # Made to wait for the offsets, which dask would find last while every band waited in memory.
+    vectors = as_array(defer(_first, vectors, offsets), vectors.shape, vectors.dtype)
     scores = op.inner(vectors)
-    return scores if origin is None else scores - (vectors.conj() * origin).sum(axis=1)
+    scores -= offsets
+    return scores
+
+
+def _first(first: np.ndarray, _: object) -> np.ndarray:
+    return first
