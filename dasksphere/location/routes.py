@@ -101,8 +101,8 @@ def center_of(values: Any, features: Features, op: Operator) -> np.ndarray:
 
 def _rows_are_cheaper(op: Operator) -> bool:
     """Whether a few passes over whole rows cost less than the Gram matrix and a lift."""
-    layout, cheap_to_read = op.matrix.layout, not op.is_lazy or op.n > _GRAM_AS_DEAR_AS_A_READ
-    return op.cached is None and cheap_to_read and layout.reads(layout.rows) <= 1
+    layout = op.matrix.layout
+    return op.cached is None and op.n > _GRAM_AS_DEAR_AS_A_READ and layout.reads(layout.rows) <= 1
 
 
 def _run_in_memory(

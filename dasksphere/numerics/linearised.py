@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasksphere.numerics.losses import Loss, weighted_median
-from dasksphere.numerics.motions import TINY, Motions, dot
+from dasksphere.numerics.motions import Motions, dot
+from dasksphere.numerics.sandwich import TINY
 
 _FLAT = 1e-12  # an axis with less than this share of the largest moment has no extent
 _BLUR_STEPS = 6

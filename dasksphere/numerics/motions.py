@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasksphere.numerics.rotations import nearest_rotation
-
-TINY = 1e-300
+from dasksphere.numerics.sandwich import TINY
 
 
 class Similarity(NamedTuple):

@@ -94,7 +94,8 @@ class Model:
         mean, *freedoms = (np.column_stack(field) for field in zip(*spreads, strict=True))
         fitted = [True, self.motions.scale, *[self.motions.translate] * self.motions.p]
         mean[~convex | (sandwich.spare < 1)] = np.where(fitted, np.nan, 0)
-        return mean, *(np.where(df > 0, df, 1) for df in freedoms), bias + 0 * mean[:, 1]
+        bias[np.isnan(mean[:, 1])] = np.nan
+        return np.maximum(mean, 0), *(np.where(df > 0, df, 1) for df in freedoms), bias
 
     def _fit(self, fitted: NDArray, target: NDArray, weights: NDArray, unit: NDArray) -> _Fit:
         shares, residuals = as_shares(weights), target - fitted

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasksphere.numerics.losses import Loss
-from dasksphere.numerics.motions import TINY, Motions, Similarity, dot, least_squares
+from dasksphere.numerics.motions import Motions, Similarity, dot, least_squares
+from dasksphere.numerics.sandwich import TINY
 
 # The configurations have size 1. Within FLOOR of zero the loss is rounded into a parabola.
 FLOOR = 1e-11

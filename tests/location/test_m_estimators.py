@@ -99,11 +99,12 @@ def test_a_wide_median_is_lazy_and_takes_two_reads():
     assert counted.passes == 2
 
 
-@pytest.mark.parametrize("chunks", [(7, 60_000), (20, 5000)])
-@pytest.mark.parametrize("tall", [False, True])
-def test_a_mean_is_lazy_and_takes_two_reads(chunks, tall):
-    x = cohort_like(20, 60_000)
-    x, chunks = (x.T, (chunks[1] // 3, 20)) if tall else (x, chunks)
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [((20, 60_000), (20, 5000)), ((60_000, 20), (20_000, 20)), ((1030, 1040), (100, 1040))],
+)
+def test_a_mean_is_lazy_and_takes_two_reads(shape, chunks):
+    x = cohort_like(*shape)
     counted = Counted(x, chunks)
     with memory("8MB"):
         with nothing_computed():

@@ -125,7 +125,7 @@ def fisher_mean(data):
     TALL,
     variants=False,
     why="The data are converted to float64 and scaled, and the variance takes each sample's "
-    "chord to the mean; stored wide data go through their Gram matrix.",
+    "chord to the mean; wide data go through their Gram matrix.",
 )
 def mean(data):
     def scipy():
@@ -259,7 +259,12 @@ def rank_region(data):
     )
 
 
-@case("MEstimate.confidence_region, Region.boundary", OWN)
+@case(
+    "MEstimate.confidence_region, Region.boundary",
+    OWN,
+    why="Past 512 samples each test integrates the tail of the limit law, which the floor "
+    "leaves out, and has the fixed cost of two passes.",
+)
 def boundary(data):
     x = dsp.VonMisesFisher([0, 0, 1], 20).sample(data.pick(17, 300, 3000), 0).values
     fit, bearings = dsp.m_estimate(x, loss="geodesic"), 24
