@@ -40,6 +40,11 @@ class Frame:
         planes = (moments[:, :, None] + moments[:, None]) * (1 - np.eye(arms.shape[1]))
         return cls(axes, axes.mT @ arms, shares, moments, reciprocal(planes))
 
+    @property
+    def yields(self) -> NDArray:
+        """lambda_b / (lambda_a + lambda_b): how much of an error along a, on arm b, is fitted."""
+        return self.pliancy * self.moments[:, None]
+
     def turn(self, torques: NDArray) -> NDArray:
         """The skew matrix by which the landmarks turn under the sum of force times arm'."""
         return self.pliancy * (torques - torques.mT)

@@ -74,7 +74,8 @@ class MatrixSandwich:
         rotation, scale, frame = self._rotation(), self._scale(), self.frame
         extent = np.vecdot(_diagonal(self._inverse_metric), frame.moments)
         bias = self.motions.scale * rotation.mean * reciprocal(2 * extent)
-        # The form is read on arms that have grown so, and a wide angle exceeds its linear part.
+        # The form is read on arms that have grown so. A wide angle exceeds its linear part, by
+        # wander / 6 at first and by about wander / 4, in simulations, where that matters.
         wander = self._wander()
         rotation = rotation._replace(mean=rotation.mean * (1 + bias) ** 2 * (1 + wander / 4))
         # Past a radian the expansion fails, and the bias is not known well enough to remove.
@@ -94,7 +95,7 @@ class MatrixSandwich:
     def _rotation(self) -> Spread:
         """Of the form in (4.2) without n / k: the mean square by which the error moves the arms."""
         frame, (forces, _, covariance, _) = self.frame, self._pool
-        parts = np.matvec(frame.pliancy, frame.moments)[..., None] * covariance
+        parts = frame.yields.sum(axis=-1)[..., None] * covariance
         pooled = np.vecmat(_diagonal(covariance), frame.pliancy @ frame.arms**2)
         pooled -= dot(frame.arms, (covariance * frame.pliancy) @ frame.arms)
         own = frame.twists(forces, frame.pliancy)
@@ -103,9 +104,7 @@ class MatrixSandwich:
         # With the trend kept, errors along one axis show along all, and the rank is high already.
         least = reciprocal(np.multiply(*self._pool.freedom(parts)))
         noise = np.where(self.spare > 1, noise, np.maximum(noise, least))
-        mean, variance = self._moments_of_turn()
-        turns = np.clip(2 * reciprocal(variance), 1, max(self.motions.turns, 1))
-        return Spread(factor * mean, turns, reciprocal(noise))
+        return Spread(factor * self._mean_turn(), self._turn_freedom(), reciprocal(noise))
 
     def _centroid(self) -> Spread:
         """Of the squared error of each coordinate (stack, p). For L2 it is Student's t exactly."""
@@ -146,7 +145,7 @@ class MatrixSandwich:
         if self.on_sphere:  # there is no error along an arm, so lend it that of the other ways
             sizes = dot(self.forces, self._inverse_metric @ self.forces)[:, None] / (p - 1)
             covariance += Pool.of(np.sqrt(sizes) * frame.arms, pool.kept, frame.shares).covariance
-        fitted = self.motions.translate + np.matvec(frame.pliancy, frame.moments)
+        fitted = self.motions.translate + frame.yields.sum(axis=-1)
         fitted += self.motions.scale * frame.moments * reciprocal(frame.moments.sum(-1))[:, None]
         free = np.maximum(np.count_nonzero(frame.shares, axis=-1)[:, None] - fitted, 1e-2)
         free /= free.mean(axis=-1, keepdims=True)
@@ -186,37 +185,36 @@ class MatrixSandwich:
         size = _inner(motion * self.frame.moments[:, None], motion)
         return self.motions.scale * motion * reciprocal(size)[:, None, None]
 
-    def _moments_of_turn(self) -> tuple[NDArray, NDArray]:
-        """The mean of the rotation's form, and its variance over the square of its mean.
+    def _mean_turn(self) -> NDArray:
+        """The mean of the rotation's form.
 
         Torques T have cov(T_ab, T_cd) = A_ac lambda_b if b = d, and turn the landmarks by
         X = pliancy * (T - T'), less the turn that is part of the change of scale.
         """
         frame, covariance, metric = self.frame, self._pool.covariance, self._metric
-        moments, (turn, _) = frame.moments[:, None], self._growth
-        arms = frame.pliancy * moments
-        shared, crossed = arms @ arms.mT, arms * arms.mT
-        mean = _inner(metric * covariance, shared)
-        mean += np.vecdot(_diagonal(metric), np.matvec(crossed, _diagonal(covariance)))
+        moments, yields, (turn, _) = frame.moments[:, None], frame.yields, self._growth
+        mean = _inner(metric * covariance, yields @ yields.mT)
+        mean += np.vecdot(_diagonal(metric), np.matvec(yields * yields.mT, _diagonal(covariance)))
         torques = covariance @ self._lever * moments
         offset = _inner(torques, self._lever)[:, None, None] * turn - 2 * frame.turn(torques)
-        mean += _inner(metric @ turn * moments, offset)
+        return np.maximum(mean + _inner(metric @ turn * moments, offset), 0)
 
-        errors = metric @ covariance
+    def _turn_freedom(self) -> NDArray:
+        """2 mean^2 / variance of the rotation's form. Two planes covary if they share an axis."""
+        errors, yields = self._metric @ self._pool.covariance, self.frame.yields
         errors *= reciprocal(np.einsum("sii->s", errors))[:, None, None]
-        planes = arms * _diagonal(errors)[..., None]
+        planes = yields * _diagonal(errors)[..., None]
         planes = planes + planes.mT
         between = errors * errors.mT * (1 - np.eye(self.motions.p))
-        variance = _inner(planes, planes) + 2 * _inner(between, shared)
-        return np.maximum(mean, 0), variance * reciprocal(planes.sum(axis=(1, 2)) / 2) ** 2
+        variance = _inner(planes, planes) + 2 * _inner(between, yields @ yields.mT)
+        freedom = planes.sum(axis=(1, 2)) ** 2 * reciprocal(2 * variance)
+        return np.clip(freedom, 1, max(self.motions.turns, 1))
 
     def _wander(self) -> NDArray:
         """The mean squared angle by which the rotation's error turns an axis."""
-        frame, metric = self.frame, _diagonal(self._metric)
-        variances = (metric**2 * _diagonal(self._pool.covariance))[..., None] * frame.moments[
-            :, None
-        ]
-        return 2 * _inner(variances, frame.pliancy**2) / self.motions.p
+        errors = _diagonal(self._metric) ** 2 * _diagonal(self._pool.covariance)
+        planes = self.frame.yields * self.frame.pliancy
+        return 2 * np.vecdot(errors, planes.sum(axis=-1)) / self.motions.p
 
     def _unpool(
         self, parts: NDArray, own: NDArray, pooled: NDArray, directions: int
