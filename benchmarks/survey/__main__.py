@@ -6,10 +6,11 @@ row that is neither within 1.5 times its floor nor twice as fast as its peer als
 
 import argparse
 import csv
+import os
 import re
 import shutil
 import tempfile
-from dataclasses import asdict, fields
+from dataclasses import astuple, fields
 from itertools import product
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def _options():
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument("--variants", nargs="*", help="all if left out, and none if empty")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the stores for another run")
-    parser.add_argument("--csv", type=Path, help="a file for the rows")
+    parser.add_argument("--csv", type=Path, default=os.devnull, help="a file for the rows")
     return parser.parse_args()
 
 
@@ -88,24 +89,20 @@ def _line(row):
 
 
 def main():
-    options, rows = _options(), []
+    options = _options()
     print(machine())
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as temporary,
+        options.csv.open("w", newline="", buffering=1) as file,
         dask.config.set({"dasksphere.progress": False}),
     ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(field.name for field in fields(Row))
         for row in survey(options, Path(temporary)):
             print(_line(row), flush=True)
-            rows.append(row)
-    if options.csv:
-        with options.csv.open("w", newline="") as file:
-            writer = csv.DictWriter(
-                file, [field.name for field in fields(Row)], lineterminator="\n"
-            )
-            writer.writeheader()
-            writer.writerows(map(asdict, rows))
+            writer.writerow(astuple(row))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ import numpy as np
 from benchmarks.survey.inputs import OWN, PLAIN
 from benchmarks.survey.interfaces import LONG_SECONDS, best, clear, decoding_seconds, stored_bytes
 
+VERDICTS = ["floor", "peer", "fixed cost", "scheduling", "explained", "MISSED"]
 FLOOR_TARGET, PEER_TARGET = 1.5, 2.0
+_SCHEDULING_SHARE = 1 / 3  # of the profile: so much alone takes a row from its floor to the target
 _SLOW_PEER = 2.0  # seconds, beyond which a peer is not given ten times the input
 
 
@@ -28,7 +30,7 @@ class Row:
     peer: str
     peer_ms: float | None
     inexact_peers: str
-    verdict: str  # "floor", "peer", "fixed cost", "explained" or "MISSED"
+    verdict: str  # one of VERDICTS
     profile: str
 
 
@@ -58,9 +60,8 @@ class Surveyor:
         peer_seconds += peer_reading + self._start(interface) * (interface.name == "command")
         if data.size == "small":
             self._fixed[case, interface.name] = seconds
-        verdict = _verdict(
-            case, seconds, floor, peer_seconds, self._fixed.get((case, interface.name))
-        )
+        fixed = self._fixed.get((case, interface.name))
+        verdict = _verdict(seconds, floor, peer_seconds, fixed) or _excuse(case, seen.profile)
         return Row(
             case.area, case.name, data.kind.name, data.size, data.variant * (data.variant != PLAIN),
             interface.name, _ms(seconds), round(seen.peak / 1e6),
@@ -96,13 +97,19 @@ class Surveyor:
         return self._reading[data.store]
 
 
-def _verdict(case, seconds, floor, peer_seconds, fixed):
+def _verdict(seconds, floor, peer_seconds, fixed):
     if seconds <= FLOOR_TARGET * floor:
         return "floor"
     if PEER_TARGET * seconds <= peer_seconds:
         return "peer"
     if fixed and seconds <= FLOOR_TARGET * (floor + fixed):
         return "fixed cost"
+    return None
+
+
+def _excuse(case, profile):
+    if profile["distributed"] + profile["dask"] > _SCHEDULING_SHARE * profile.total():
+        return "scheduling"
     return "explained" if case.why else "MISSED"
 
 

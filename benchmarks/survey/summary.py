@@ -8,8 +8,7 @@ import pandas as pd
 import dasksphere as dsp
 from benchmarks.harness import print_table
 from benchmarks.survey.case import INTERFACES, all_cases
-
-VERDICTS = ["floor", "peer", "fixed cost", "explained", "MISSED"]
+from benchmarks.survey.rows import VERDICTS
 
 
 def untimed():
