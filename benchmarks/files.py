@@ -17,7 +17,6 @@ import dask.array as da
 import nibabel as nib
 import numpy as np
 import pandas as pd
-import pyarrow.csv
 import trimesh
 import zarr
 from dask.system import CPU_COUNT
@@ -46,7 +45,7 @@ FORMATS = {
     ".nii.gz": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
     ".nii": (save_nifti, lambda path: np.asarray(nib.load(path).dataobj)),
     ".gii": (save_gifti, lambda path: nib.load(path).agg_data()),
-    ".csv": (save_table, lambda path: pyarrow.csv.read_csv(path).to_pandas().to_numpy()),
+    ".csv": (save_table, lambda path: pd.read_csv(path).to_numpy()),
 }
 
 

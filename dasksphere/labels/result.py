@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -187,37 +188,38 @@ class Result:
     __dask_optimize__ = da.Array.__dict__["__dask_optimize__"]
     __dask_scheduler__ = da.Array.__dict__["__dask_scheduler__"]
 
+    @cached_property
     def _lazy(self) -> dict[str, da.Array]:
         """Its dask arrays by name: those of its variables and of their coordinates."""
-        variables = self.variables.values()
-        labels: list[Coordinates] = [array.coords for array in variables]
-        labels += [self._features.coords] if self._features else []
-        held = [array.variable for array in variables]
-        held += [coord for coords in labels for coord in variables_of(coords).values()]
-        return {each.data.name: each.data for each in held if each.chunks is not None}
+        held = list(variables_of(self._features.coords).values()) if self._features else []
+        for value in self._fields.values():
+            is_labelled = isinstance(value, xr.DataArray)
+            held += (
+                [value.variable, *variables_of(value.coords).values()] if is_labelled else [value]
+            )
+        arrays = (
+            v.data if isinstance(v, xr.Variable) and v.chunks is not None else v for v in held
+        )
+        return {array.name: array for array in arrays if isinstance(array, da.Array)}
 
     def _with_arrays(self, arrays: Mapping[str, Any]) -> Self:
         """With each dask array replaced by the one that `arrays` has under its name."""
-        features, fields = self._features, dict(self._fields)
-        if features and (coords := _swapped(features.coords, arrays)):
+        features = self._features
+        if features and (coords := _swapped_coords(features.coords, arrays)):
             features = replace(features, coords=features.coords.assign(coords))  # type: ignore[attr-defined]
-        for name, array in self.variables.items():
-            array = array if array.chunks is None else array.copy(False, arrays[array.data.name])
-            coords = _swapped(array.coords, arrays)
-            fields[name] = array.assign_coords(coords) if coords else array
-        return self._build(features, **fields)
+        return self._build(features, **{n: _swapped(v, arrays) for n, v in self._fields.items()})
 
     def __dask_graph__(self) -> HighLevelGraph | None:
-        arrays: list[Any] = list(self._lazy().values())
+        arrays: list[Any] = list(self._lazy.values())
         # dask keeps only a graph's last layers from fusion, and one variable may feed another.
         name = f"result-{tokenize([array.name for array in arrays])}"
         return HighLevelGraph.from_collections(name, {}, arrays) if arrays else None
 
     def __dask_layers__(self) -> tuple[str, ...]:
-        return tuple(self._lazy())
+        return tuple(self._lazy)
 
     def __dask_keys__(self) -> list[Any]:
-        return [array.__dask_keys__() for array in self._lazy().values()]
+        return [array.__dask_keys__() for array in self._lazy.values()]
 
     def __dask_tokenize__(self) -> object:
         return type(self).__name__, tokenize(self._fields)
@@ -229,7 +231,15 @@ class Result:
         return _persisted, (_Template(self),)
 
 
-def _swapped(coords: Coordinates, arrays: Mapping[str, Any]) -> dict[Any, xr.Variable]:
+def _swapped(value: Any, arrays: Mapping[str, Any]) -> Any:
+    if not isinstance(value, xr.DataArray):
+        return arrays[value.name] if isinstance(value, da.Array) else value
+    value = value if value.chunks is None else value.copy(False, arrays[value.data.name])
+    coords = _swapped_coords(value.coords, arrays)
+    return value.assign_coords(coords) if coords else value
+
+
+def _swapped_coords(coords: Coordinates, arrays: Mapping[str, Any]) -> dict[Any, xr.Variable]:
     lazy = {name: each for name, each in variables_of(coords).items() if each.chunks is not None}
     return {name: each.copy(False, arrays[each.data.name]) for name, each in lazy.items()}
 
@@ -240,7 +250,7 @@ class _Template:
     def __init__(self, result: Result) -> None:
         self.arrays = {
             name: da.Array({}, name, array.chunks, meta=array._meta)
-            for name, array in result._lazy().items()
+            for name, array in result._lazy.items()
         }
         self.result = result._with_arrays(self.arrays)
 

@@ -273,6 +273,11 @@ def test_a_covariate_with_a_stray_word_is_pointed_out(files, store, write):
         assert dsp.ingest(files[:2], store, covariates=table).data["age"][1] == "89+"
 
 
+def test_columns_cannot_be_named_in_files_that_have_none(files, store):
+    with pytest.raises(dsp.InputError, match="names columns"):
+        dsp.ingest(files, store, table_options={"covariates": ["people"]})
+
+
 def test_a_repeated_row_of_covariates_is_refused(files, store, write):
     with pytest.raises(dsp.FileError, match="line 3: the ID 'sub-0' has a second row"):
         dsp.ingest(files[:1], store, covariates=write("c.csv", "id,age\nsub-0,1\nsub-0,2\n"))

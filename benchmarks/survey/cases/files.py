@@ -28,10 +28,15 @@ def table_trial(data, shape, gaps=0.0):
     def with_arrow():
         return pyarrow.csv.read_csv(path).to_pandas().set_index("subject").to_numpy()
 
+    def with_numpy():
+        return np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, shape[1] + 1))
+
+    peers = {"pandas": lambda: pd.read_csv(path, index_col=0).to_numpy(), "pyarrow": with_arrow}
+    is_wide = shape[1] > shape[0]
     return Trial(
         lambda _: dsp.read_table(path),
-        with_arrow,
-        {"pandas": lambda: pd.read_csv(path, index_col=0).to_numpy(), "pyarrow": with_arrow},
+        with_numpy if is_wide else with_arrow,
+        peers | ({"NumPy": with_numpy} if is_wide and not gaps else {}),
         lambda ours, theirs: np.array_equal(ours, theirs, equal_nan=True),
     )
 
@@ -52,7 +57,12 @@ def read_gaps(data):
     return table_trial(data, (data.pick(45, 60_000, 600_000), 7), gaps=0.01)
 
 
-@case("read_table (wide)", OWN)
+@case(
+    "read_table (wide)",
+    OWN,
+    why="The first rows are split in Python, to judge each column, and Arrow is slow to set up "
+    "so many columns for the few that remain.",
+)
 def read_wide(data):
     return table_trial(data, (37, data.pick(290, 2_900, 29_000)))
 

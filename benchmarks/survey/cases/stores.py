@@ -69,20 +69,31 @@ def select(data):
     WIDE,
     TALL,
     variants=False,
-    why="The kernel counts the gaps of each sample or feature, where the floor only notes that "
-    "there are some.",
+    why="The kernel counts the gaps, where the floor only notes them, and with so little to "
+    "compute, fetching each chunk and scheduling its task show.",
 )
 def find_gaps(data):
     nan = "mask" if data.kind is WIDE else "drop"
     return Trial(lambda x: dsp.Cohort(x, nan=nan), lambda: np.isfinite(data.rows).all(axis=1))
 
 
-@case("Cohort.data", WIDE, interfaces=["zarr", "cluster"])
+@case(
+    "Cohort.data",
+    WIDE,
+    interfaces=["zarr", "cluster"],
+    why="Padded edge chunks are decoded aside and copied, dask joins the pieces in one more "
+    "copy, and a cluster sends them all to the client.",
+)
 def read_whole(data):
     return Trial(lambda x: dsp.Cohort(x).data, data.values.copy, {"xarray": lambda: None})
 
 
-@case("Cohort.cache", WIDE, variants=False)
+@case(
+    "Cohort.cache",
+    WIDE,
+    variants=False,
+    why="A cluster takes longer to schedule the pass than a small store takes to multiply.",
+)
 def cache(data):
     return Trial(
         lambda x: dsp.Cohort(x).cache(),

@@ -20,9 +20,10 @@ from dasksphere.io.ingestion.reader import SUFFIXES, Reader
 from dasksphere.io.ingestion.sources import Source, names_by_pattern, pair_hemispheres
 from dasksphere.io.ingestion.workspace import Workspace
 from dasksphere.io.landmarks import is_landmark_file
-from dasksphere.io.paths import PathLike, Paths, find_files, local_path
+from dasksphere.io.paths import PathLike, Paths, find_files, local_path, suffix_of
 from dasksphere.io.problems import listed, reading
 from dasksphere.io.rays import DRYDEN_RAYS, Rays
+from dasksphere.io.tables.parse import TABLE_SUFFIXES
 from dasksphere.labels.cohort import Cohort
 from dasksphere.labels.stores import open_parts
 
@@ -92,6 +93,8 @@ def ingest(
         paths = [path.absolute() for path in paths]
     table_options = _known("table_options", table_options or {}, _TABLE_OPTIONS)
     landmark_options = _landmark_options(paths[0], landmark_options, table_options.get("encoding"))
+    if landmark_options is not None or suffix_of(paths[0]) not in TABLE_SUFFIXES:
+        _refuse_columns(table_options, paths[0])
     sources = pair_hemispheres(paths) if landmark_options is None else [Source(tuple(paths))]
     if isinstance(ids, str):
         names_by_pattern(paths, ids)  # A wrong pattern should fail before the files are read.
@@ -140,6 +143,15 @@ def _known(name: str, options: Mapping[str, Any], keys: Sequence[str]) -> Mappin
     if unknown := [key for key in options if key not in keys]:
         raise InputError(f"{name} has {listed(unknown)}; its keys may be {listed(keys, 20)}.")
     return options
+
+
+def _refuse_columns(table_options: Mapping[str, Any], first: Path) -> None:
+    for name in ("features", "covariates", "directions"):
+        if table_options.get(name):
+            raise InputError(
+                f"{name}={table_options[name]!r} names columns, but {first} is not read as a table "
+                "of samples. To join covariates, give the path of their table."
+            )
 
 
 def _landmark_options(

@@ -83,13 +83,14 @@ class BlockParser:
         if table.num_rows != n_lines:
             return None
         numeric = table.select(self.numeric)
-        columns = np.array([column.to_numpy() for column in numeric.columns])
-        gaps = ~np.isfinite(columns)
-        # Infinity is a fault, and a row without numbers may be blank.
-        if gaps.sum() > sum(c.null_count for c in numeric.columns) or gaps.all(axis=0).any():
-            return None
+        numbers = np.concatenate([p.to_tensor(null_to_nan=True) for p in numeric.to_batches()])
+        if (gaps := ~np.isfinite(numbers)).any():
+            # Infinity is a fault, and a row without numbers may be blank.
+            n_missing = sum(column.null_count for column in numeric.columns)
+            if gaps.sum() > n_missing or gaps.all(axis=1).any():
+                return None
         cells = [table.column(at).to_numpy().tolist() for at in self.others]
-        return Block(columns.T, cells, range(batch.first_line, batch.first_line + n_lines))
+        return Block(numbers, cells, range(batch.first_line, batch.first_line + n_lines))
 
     def _read_csv(self, text: str) -> pyarrow.Table:
         names = list(map(str, range(len(self.names))))
@@ -97,7 +98,7 @@ class BlockParser:
         types |= {names[at]: pyarrow.string() for at in self.others}
         return pyarrow.csv.read_csv(
             pyarrow.py_buffer(text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 2000 * len(names))),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 5000 * len(names))),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values='"' in text),
             pyarrow.csv.ConvertOptions(
                 column_types=types, null_values=_MISSING, decimal_point=self.decimal
