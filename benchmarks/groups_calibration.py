@@ -1,6 +1,6 @@
 """Error rates of the group tests and of atypicality, by simulation.
 
-    python -m benchmarks.groups_calibration [cortical] [confounded] [unequal] [atypicality]
+    python -m benchmarks.groups_calibration [cortical] [confounded] [unequal] [power] [atypicality]
 
 `cortical` needs ../shared/data/cortical.npz; the other data are synthetic.
 """
@@ -14,6 +14,7 @@ import dasksphere as dsp
 from benchmarks.harness import print_table
 
 DRAWS = 2000
+BOTH_WAYS = ["Default", "Its map", "equal_spread=True", "Its map"]
 CORTICAL = Path(__file__).resolve().parents[2] / "shared" / "data" / "cortical.npz"
 
 
@@ -62,17 +63,17 @@ def confounded():
     print_table(header, [[name, *simulate(*case)] for name, case in cases.items()])
 
 
+def both_ways(x, groups, seed):
+    options = {"space": "euclidean", "n_permutations": 199, "seed": seed, "maps": True}
+    both = [dsp.compare(x, groups, equal_spread=equal, **options) for equal in (False, True)]
+    return [p for found in both for p in (found.pvalue, found.feature_pvalue.min())]
+
+
 def unequal():
     def simulate(small, spread, noise=np.random.Generator.standard_normal):
         groups = np.arange(40) < small
-
-        def pvalues(rng, seed):
-            x = noise(rng, (40, 200)) * np.where(groups[:, None], spread, 1)
-            options = {"space": "euclidean", "n_permutations": 199, "seed": seed, "maps": True}
-            both = [dsp.compare(x, groups, equal_spread=e, **options) for e in (False, True)]
-            return [p for found in both for p in (found.pvalue, found.feature_pvalue.min())]
-
-        return rates(pvalues)
+        scales = np.where(groups[:, None], spread, 1)
+        return rates(lambda rng, seed: both_ways(noise(rng, (40, 200)) * scales, groups, seed))
 
     def skewed(rng, shape):
         return rng.exponential(size=shape) - 1
@@ -86,8 +87,18 @@ def unequal():
         "10 and 30, the same total in a few features": (10, falling / np.mean(falling**2) ** 0.5),
         "10 and 30, 1.5 times the spread, exponential": (10, 1.5, skewed),
     }
-    header = ["The first group has", "Default", "Its map", "equal_spread=True", "Its map"]
+    header = ["The first group has", *BOTH_WAYS]
     print_table(header, ([name, *simulate(*case)] for name, case in cases.items()))
+
+
+def power():
+    def simulate(small):
+        groups = np.arange(40) < small
+        shift = np.outer(groups, np.arange(200) < 3) * 4 * np.sqrt(1 / small + 1 / (40 - small))
+        return rates(lambda rng, seed: both_ways(rng.normal(size=(40, 200)) + shift, groups, seed))
+
+    rows = ([f"{small} and {40 - small}", *simulate(small)] for small in (20, 10, 4))
+    print_table(["Groups", *BOTH_WAYS], rows)
 
 
 def atypicality():
@@ -119,11 +130,6 @@ def atypicality():
 
 
 if __name__ == "__main__":
-    parts = {
-        "cortical": cortical,
-        "confounded": confounded,
-        "unequal": unequal,
-        "atypicality": atypicality,
-    }
+    parts = {f.__name__: f for f in (cortical, confounded, unequal, power, atypicality)}
     for part in sys.argv[1:] or parts:
         parts[part]()

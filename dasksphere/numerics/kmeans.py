@@ -14,7 +14,7 @@ from dasksphere.numerics.sphere import length
 
 _SAME = 1e-12  # one minus a cosine below this is rounding
 _THIN = 256  # rows in one product: BLAS is a tenth faster while they stay in the cache
-_SLAB_VALUES = 2**18
+_SLAB_VALUES = 2**17
 _TERMS = 64
 
 

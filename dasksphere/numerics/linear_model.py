@@ -172,7 +172,7 @@ def permuted(term: Term, batches: Iterable[Sums], total: float) -> Permuted:
         ratios.append(
             term.ratio(left[..., None] / total, right[..., None], weighted[:, None] / total)
         )
-    return Permuted(np.concatenate(ratios)[:, 0], min(effects[0] / total, 1.0))
+    return Permuted(np.concatenate(ratios)[:, 0], float(np.clip(effects[0] / total, 0, 1)))
 
 
 def permuted_rows(term: Term, permutations: Permutations, residuals: np.ndarray) -> Permuted:
@@ -208,4 +208,4 @@ def permuted_gram(term: Term, permutations: Permutations, gram: np.ndarray) -> P
 
 def bounded(ratios: np.ndarray) -> np.ndarray:
     """effect / (effect + error), in which ties survive an error that is all rounding."""
-    return ratios / (1 + ratios)
+    return np.maximum(ratios, 0) / (1 + np.abs(ratios))

@@ -156,17 +156,20 @@ def _usable(rows: np.ndarray, numbers: range, frame: Frame, complete: bool) -> n
         among = np.flatnonzero(~np.isfinite(rows).all(axis=1))
         refuse(among, np.isinf(rows[among]).any(axis=1), "holds infinity; mark a gap with NaN")
         refuse(among, np.bool(complete), "lacks a landmark; use procrustes(landmarks).aligned")
-        gaps = np.isnan(specimens @ np.ones(frame.shape[1]))
         specimens = specimens.copy()
-        specimens[gaps] = np.nan
-        offsets = specimens[among] - specimens[among, gaps[among].argmin(axis=1), None].astype(
-            float
-        )
-        offsets[gaps[among]] = 0
-        flat = np.linalg.matrix_rank(offsets.mT @ offsets, hermitian=True) < frame.shape[1] - 1
+        specimens[np.isnan(specimens @ np.ones(frame.shape[1]))] = np.nan
+        loose = _span(specimens[among]) < frame.shape[1] - 1
         problem = "has too few landmarks, or only collinear ones, to place the missing ones"
-        refuse(among, flat, f"{problem}; remove it")
+        refuse(among, loose, f"{problem}; remove it")
     among = np.flatnonzero(specimens[:, 0, 0] == specimens[:, 1, 0])
     points = (specimens[among] == specimens[among, :1]).all(axis=(1, 2))
     refuse(among, points, "has zero size, and so no shape; remove it")
     return specimens
+
+
+def _span(specimens: np.ndarray) -> np.ndarray:
+    """In how many dimensions each specimen's landmarks extend, leaving out those that are NaN."""
+    first = np.isnan(specimens[..., 0]).argmin(axis=1)
+    anchors = specimens[np.arange(len(specimens)), first, None]
+    offsets = np.nan_to_num(specimens - anchors.astype(float), copy=False)
+    return np.linalg.matrix_rank(offsets.mT @ offsets, hermitian=True)

@@ -230,6 +230,13 @@ def test_unequal_groups_are_ranked_by_welchs_t():
     assert abs(found.pvalue - exact.pvalue) < 3 * found.pvalue_se
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_copies_of_one_group_do_not_differ(seed):
+    found = dsp.compare(np.tile(cohort_like(7, 30, seed=seed), (2, 1)), np.arange(14) < 7)
+    assert_allclose([found.statistic, found.pvalue_asymptotic], [0, 1], atol=1e-9)
+    assert found.pvalue > 0.95
+
+
 def test_groups_with_no_spread_of_their_own_tie_with_their_mirror_image():
     found = dsp.compare(np.repeat(np.eye(2) + 0.1, 3, axis=0), [0, 0, 0, 1, 1, 1], maps=True)
     assert_allclose([found.pvalue, *found.feature_pvalue], 2 / 20, atol=3 * found.pvalue_se.item())

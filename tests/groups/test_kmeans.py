@@ -61,6 +61,14 @@ def test_an_empty_cluster_starts_again():
     assert_array_equal(dsp.kmeans(x, 3, init=[x[0], x[50], -np.ones(6)]).labels, truth)
 
 
+@pytest.mark.parametrize(
+    "options", [{"init": np.eye(3, 6), "n_init": 5}, {"init": 1j * np.eye(3, 6)}]
+)
+def test_a_start_that_cannot_be_used_is_refused(options):
+    with pytest.raises(dsp.InputError, match="init is"):
+        dsp.kmeans(clusters()[0], 3, **options)
+
+
 def test_weights_count_as_repeats():
     x, weights = clusters()[0], np.arange(90) % 3
     found = dsp.kmeans(dsp.Cohort(x, weights=weights), 3)

@@ -5,7 +5,7 @@ import numpy as np
 import dasksphere as dsp
 from benchmarks.survey.case import Trial, case
 from benchmarks.survey.cases.decomposition import K, product_and_lift, unit_rows
-from benchmarks.survey.inputs import SQUARE, TALL, WIDE
+from benchmarks.survey.inputs import PLAIN, SQUARE, TALL, WIDE
 from dasksphere.numerics.panels import hermitian_product
 
 MAP_PERMUTATIONS = 199
@@ -74,7 +74,15 @@ def compare(data):
         permuted_sums(rows, count + 1),
         peers,
         lambda ours, theirs: np.isclose(ours.statistic, theirs, rtol=1e-5),
+        command(data, groups) if data.kind is WIDE and data.variant == PLAIN else None,
     )
+
+
+def command(data, groups):
+    """On a copy of the store that has the groups as a coordinate."""
+    store = data.scratch / "patients.zarr"
+    data.lazy.assign_coords(patient=("subject", groups)).to_zarr(store, consolidated=False)
+    return ["compare", store, "--groups", "patient", "--out", data.out]
 
 
 @case(

@@ -7,7 +7,7 @@ import dasksphere as dsp
 from benchmarks.shapes import ktch_mean
 from benchmarks.survey.case import Trial, case
 from benchmarks.survey.cases.decomposition import K, float64_product, product_and_lift
-from benchmarks.survey.inputs import LANDMARKS, Kind
+from benchmarks.survey.inputs import LANDMARKS, PLAIN, Kind
 from dasksphere.sklearn import ProcrustesAligner
 
 SURFACES = Kind(
@@ -94,7 +94,7 @@ def in_pairs(data):
 
 def fit_trial(data, run, mean_of):
     x, peers = data.values, {STACKED: lambda: stacked_mean(data.values)}
-    if data.kind is LANDMARKS and data.size != "ten times" and data.variant == "plain":
+    if data.kind is LANDMARKS and data.size != "ten times" and data.variant == PLAIN:
         peers["ktch"] = lambda: ktch_mean(x)
     return Trial(
         run,
