@@ -87,7 +87,7 @@ def unequal():
         "10 and 30, the same total in a few features": (10, falling / np.mean(falling**2) ** 0.5),
         "10 and 30, 1.5 times the spread, exponential": (10, 1.5, skewed),
     }
-    header = ["The first group has", *BOTH_WAYS]
+    header = ["Sizes, and the first group's errors", *BOTH_WAYS]
     print_table(header, ([name, *simulate(*case)] for name, case in cases.items()))
 
 

@@ -74,11 +74,11 @@ def memory():
         x = da.concatenate([da.from_delayed(block, (step, k, 3), float) for block in blocks])
         with tempfile.TemporaryDirectory() as folder:
             x.to_zarr(f"{folder}/landmarks")
-            seconds, peak, idle, _ = isolated(_analyse_within_budget, folder)
+            _, peak, idle, _ = isolated(_analyse_within_budget, folder)
         sizes = (f"{size / 1e9:.2f}" for size in (x.nbytes, peak - idle))
-        rows.append([f"{n:,} x {k:,} x 3", *sizes, f"{seconds:.0f}"])
+        rows.append([f"{n:,} x {k:,} x 3", *sizes])
     print_table(
-        ["Aligned, decomposed and saved in 400 MB", "Data, GB", "Peak above idle, GB", "Seconds"],
+        ["Aligned, decomposed and saved in 400 MB", "Data, GB", "Peak above idle, GB"],
         rows,
     )
 
