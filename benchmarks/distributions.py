@@ -170,8 +170,10 @@ def eigen(repeats=1000):
 
 def covered(found, truth, method):
     """Whether each interval and cone holds the truth, and whether the last cone holds any axis."""
-    lower, upper = found.eigenvalue_interval(0.95, method).values.T
-    angles = [found.confidence_region(0.95, method, component=j).angle.item() for j in (0, 1)]
+    lower, upper = found.eigenvalue_interval(0.95, method=method).values.T
+    angles = [
+        found.confidence_region(0.95, method=method, component=j).angle.item() for j in (0, 1)
+    ]
     cosines = np.abs(found.eigenvectors.values.diagonal())
     return [*((lower < truth) & (truth < upper)), *(cosines >= np.cos(angles)), angles[1] > 1.57]
 

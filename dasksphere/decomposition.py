@@ -14,7 +14,7 @@ from dasksphere.engine.spectrum import project, require_request, spectrum
 from dasksphere.engine.tiled import tiled_gram
 from dasksphere.errors import InputError
 from dasksphere.labels.axes import labelled, require_free
-from dasksphere.labels.cohort import as_cohort, as_new_samples
+from dasksphere.labels.cohort import as_cohort, as_new_samples, warn_of_raw_landmarks
 from dasksphere.labels.result import Result, Setting, Variable
 from dasksphere.plot import spectra
 
@@ -113,6 +113,7 @@ def decompose(
     cohort = as_cohort(x, sample_dim)
     require_free([COMPONENT], [*cohort.dims, *cohort.samples.coords, *cohort.features.coords])
     op, center = cohort.operator(space), bool(center)
+    warn_of_raw_landmarks(x, cohort, space, "use procrustes(x).pca", stacklevel=3)
     found = spectrum(op, n_components, center=center, method=method, tol=tol, checkpoint=checkpoint)
     shares = defer(_shares, found.values, found.total, found.rest, center)
     numbers = xr.Coordinates({COMPONENT: np.arange(n_components)})

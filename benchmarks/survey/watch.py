@@ -45,7 +45,8 @@ class Watch(threading.Thread):
             frames, earlier, self._clocks = sys._current_frames(), self._clocks, _thread_clocks()
             for ident, clock in self._clocks.items():
                 if ident != self.ident and (owner := _owner(frames.get(ident))):
-                    self._profile[owner] += clock - earlier.get(ident, 0)
+                    before = earlier.get(ident, 0)  # more, if a new thread has an old one's ident
+                    self._profile[owner] += clock - before * (before <= clock)
 
     def seen(self):
         self._done.set()

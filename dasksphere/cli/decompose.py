@@ -1,6 +1,5 @@
 """`dasksphere decompose`."""
 
-import warnings
 from argparse import Namespace
 
 import dasksphere as dsp
@@ -11,7 +10,6 @@ from dasksphere.labels.cohort import Cohort
 from dasksphere.report.tables import SPECTRUM, component_table, spectrum_of
 
 USUAL_COMPONENTS = 10
-_UNALIGNED = "These points are not aligned here. For their shape alone, pass --space shape."
 
 
 def run(args: Namespace) -> Outcome:
@@ -22,8 +20,6 @@ def run(args: Namespace) -> Outcome:
     if args.space == "shape":
         result = dsp.procrustes(cohort, reflect=args.reflect).pca(count, **options)
     else:
-        if args.space == "sphere" and cohort.features.dims[1:] == ("coordinate",):
-            warnings.warn(_UNALIGNED, stacklevel=1)
         result = dsp.decompose(cohort, count, center=args.center, space=args.space, **options)
     if args.out is None:
         return outcome(result, {})

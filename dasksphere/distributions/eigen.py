@@ -61,7 +61,9 @@ class EigenInference(Result):
     n = Setting("The number of samples")
     space = Setting("'sphere' if samples were scaled to unit length, or 'euclidean'")
 
-    def eigenvalue_interval(self, level: float = 0.95, method: str = "calibrated") -> xr.DataArray:
+    def eigenvalue_interval(
+        self, level: float = 0.95, *, method: str = "calibrated"
+    ) -> xr.DataArray:
         """(component, bound): a bootstrap-t interval about each corrected eigenvalue, or (15)."""
         require_choice("method", method, METHODS)
         tail = (1 - require_fraction("level", level)) / 2
@@ -74,7 +76,7 @@ class EigenInference(Result):
         return expit(ends) if unit else np.exp(ends)
 
     def confidence_region(
-        self, level: float = 0.95, method: str = "calibrated", *, component: int = 0
+        self, level: float = 0.95, *, method: str = "calibrated", component: int = 0
     ) -> Cone:
         """The axes near eigenvector `component`, the mode by default, that hold the true one.
 
@@ -93,9 +95,11 @@ class EigenInference(Result):
         center, angle = self.eigenvectors.isel(one, drop=True), angle.isel(one, drop=True)
         return Cone(self.features, center=center, angle=angle.clip(max=np.pi / 2), level=level)
 
-    def plot_scree(self, level: float = 0.95, method: str = "calibrated", *, ax: Any = None) -> Any:
+    def plot_scree(self, level: float = 0.95, *, method: str = "calibrated", ax: Any = None) -> Any:
         """Draw the eigenvalues after the mode's, with `eigenvalue_interval`."""
-        values, intervals = evaluate(self.eigenvalues, self.eigenvalue_interval(level, method))
+        values, intervals = evaluate(
+            self.eigenvalues, self.eigenvalue_interval(level, method=method)
+        )
         labels = {"label": "Eigenvalue", "interval_label": f"{100 * level:g}% interval ({method})"}
         return plot.scree(values[1:], intervals[1:], first=1, percent=False, ax=ax, **labels)
 

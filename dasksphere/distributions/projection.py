@@ -47,7 +47,7 @@ class Projection(Result):
             self.coordinates, count, space="euclidean", sample_dim=sample_dim, **options
         )
 
-    def kappa_interval(self, level: float = 0.95, method: str = "calibrated") -> xr.DataArray:
+    def kappa_interval(self, level: float = 0.95, *, method: str = "calibrated") -> xr.DataArray:
         """(bound,): an interval for the length of the true mean of v.
 
         By default it is a jackknife's, for any covariance. The "asymptotic" one inverts the law
@@ -63,7 +63,9 @@ class Projection(Result):
             ends = defer(_jackknife_bounds, self.coordinates.data, level)
         return bounds(0.0, 0.0).copy(data=as_array(ends, (2,))).rename("kappa")
 
-    def confidence_region(self, level: float = 0.95, method: str = "calibrated") -> DirectionRegion:
+    def confidence_region(
+        self, level: float = 0.95, *, method: str = "calibrated"
+    ) -> DirectionRegion:
         """A region for the mean direction, as far as the basis sees it.
 
         By default it inverts Hotelling's test, which is exact for normal coordinates of any

@@ -100,7 +100,7 @@ class _Pass:
 
     def tile(self, size: int, single: bool) -> int:
         """The bytes of a converted tile that spans a side of this size."""
-        elements = min(prod(self.grid.sides), 2 * size * product_thickness(size))
+        elements = min(prod(self.grid.sides), 2 * size * product_thickness(size, single))
         return elements * self.op.dtype.itemsize // (2 if single else 1)
 
     def memory(self, scratch: float) -> float:

@@ -30,9 +30,11 @@ def exhaust(steps: Iterable[None]) -> None:
     deque(steps, maxlen=0)
 
 
-def product_thickness(size: int) -> int:
+def product_thickness(size: int, single: bool) -> int:
     """Of a tile that spans `size`. Each also costs a sweep of the sum, and a copy of itself."""
-    return min(max(12 * size, 2048), max(2**24 // size, 512), THICKEST_TILE)
+    usual = min(max(12 * size, 2048), max(2**24 // size, 512), THICKEST_TILE)
+    worth_its_overhead = min(2**19 // size, THICKEST_TILE) if single else 2**18 // size
+    return max(usual, worth_its_overhead)
 
 
 def map_panels(
@@ -49,7 +51,7 @@ def map_panels(
     scratch = Scratch()
 
     def tiles(block: Block) -> Iterator[Block]:
-        return block.tiles(axis, 0, product_thickness(block.values.shape[1 - axis]))
+        return block.tiles(axis, 0, product_thickness(block.values.shape[1 - axis], single))
 
     def apply(tile: Block) -> T:
         panel = tile.panel(single, Scratch() if keep else scratch)

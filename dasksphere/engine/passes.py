@@ -1,10 +1,10 @@
 """One pass over the data: a kernel run on groups of blocks, and its partial results combined."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -75,7 +75,8 @@ class Matrix:
         job = self._job(kernel, grid, reduce)
         if not (self.source.lazy or is_lazy(*args)):
             groups = share_out(grid.regions(), self.layout.lanes)
-            return self._run_now([_Sum(job, groups)], args)[0]
+            (total,) = self._run_now([_Sum(job, groups)], args)
+            return total
         layer = Layer(_label(kernel), self, grid.edges, kernel, reduce.__name__, *args)
         count = task_count(self.layout, self.layout.nbytes, sum_bytes)
         sums = [_Sum(job, self._readable.groups(grid.regions(), count))]
@@ -117,8 +118,8 @@ class Matrix:
         jobs = (self._job(partial(kernel, band=band), grid) for band in bands)
         sums, place = list(map(_Sum, jobs, groups)), 0 if axis == 0 else len(shape)
         if not (self.source.lazy or is_lazy(*args)):
-            parts = list(map(partial(_finished, finish), self._run_now(sums, args), bands))
-            return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=place)
+            parts = map(partial(_finished, finish), self._run_now(sums, args), bands)
+            return _joined(parts, bands, place)
         sizes = tuple(band.stop - band.start for band in bands)
         layer = Layer(_label(kernel), self, grid.edges, axis, kernel, finish, sizes, *args)
         totals = self._add_tasks(layer, sums, args, max(sizes) * unit_bytes)
@@ -158,16 +159,18 @@ class Matrix:
         turnstile = Turnstile(None, None) if len(grid) == 1 else self.layout.turnstile
         return Job(kernel, turnstile, reduce)
 
-    def _run_now(self, sums: list[_Sum], args: tuple[Any, ...]) -> list[Any]:
+    def _run_now(self, sums: list[_Sum], args: tuple[Any, ...]) -> Iterator[Any]:
         def run(job: Job, regions: list[Region]) -> Any:
             return job.run(_blocks(regions, self.source, self.frame), None, *args)  # type: ignore[arg-type]
 
         tasks = [(job, regions) for job, groups in sums for regions in groups]
         if len(tasks) == 1:
-            return [run(*tasks[0])]
+            yield run(*tasks[0])
+            return
         with ThreadPoolExecutor(self.layout.slots) as pool:
             parts = pool.map(run, *zip(*tasks, strict=True))
-        return [combine(job.reduce, *(next(parts) for _ in groups)) for job, groups in sums]
+            for job, groups in sums:
+                yield combine(job.reduce, *islice(parts, len(groups)))
 
     def _inputs(self, layer: Layer, source: Source, groups: list[list[Region]]) -> list[Task]:
         """For each task, the argument that arrives as its blocks."""
@@ -197,6 +200,19 @@ def _blocks(regions: list[Region], read: Reader, frame: Frame) -> Iterator[Block
 
 def _finished(finish: Callable[..., np.ndarray] | None, total: Any, band: slice) -> np.ndarray:
     return total if finish is None else finish(total, band)
+
+
+def _joined(parts: Iterator[np.ndarray], bands: Sequence[slice], axis: int) -> np.ndarray:
+    """Each part is let go once it is in place, so the result is not held twice."""
+    if len(bands) == 1:
+        (whole,) = parts
+        return whole
+    for number, (band, part) in enumerate(zip(bands, parts, strict=True)):
+        if number == 0:
+            shape = (*part.shape[:axis], bands[-1].stop, *part.shape[axis + 1 :])
+            whole = np.empty(shape, part.dtype)
+        whole.swapaxes(0, axis)[band] = part.swapaxes(0, axis)
+    return whole
 
 
 def _label(kernel: Kernel) -> str:

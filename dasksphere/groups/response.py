@@ -1,6 +1,5 @@
 """What a question is asked of: directions, plain vectors, or shapes in their tangent space."""
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import xarray as xr
 
 from dasksphere.engine.operator import Operator
 from dasksphere.errors import InputError, require_choice
-from dasksphere.labels.cohort import Cohort, as_cohort
+from dasksphere.labels.cohort import Cohort, as_cohort, warn_of_raw_landmarks
 from dasksphere.shapes.generalized import Procrustes, procrustes
 
 
@@ -37,12 +36,7 @@ def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     else:
         cohort = as_cohort(x, sample_dim)
         op = cohort.operator(space)
-        if op.unit and _are_raw_landmarks(x, cohort):
-            warnings.warn(
-                "These look like landmarks, whose position and attitude would be analysed as well. "
-                "For shape alone pass space='shape'; for the coordinates, space='euclidean'.",
-                stacklevel=3,
-            )
+        warn_of_raw_landmarks(x, cohort, space, "pass space='shape'", stacklevel=4)
         response = Response(cohort, op, space, op.p * (1 + op.is_complex) - op.unit)
     if cohort.weights is not None:
         raise InputError(
@@ -52,8 +46,3 @@ def as_response(x: Any, space: str, sample_dim: Hashable | None) -> Response:
     if response.dimension < 1:
         raise InputError("A single feature has no direction to vary in; use space='euclidean'.")
     return response
-
-
-def _are_raw_landmarks(x: Any, cohort: Cohort) -> bool:
-    named = set(cohort.features.dims) == {"landmark", "coordinate"}
-    return named and getattr(x, "name", None) != "aligned"

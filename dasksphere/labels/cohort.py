@@ -1,5 +1,6 @@
 """A cohort: data together with its labels, mask and weights."""
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -200,6 +201,17 @@ def as_cohort(x: Any, sample_dim: Hashable | None = None) -> Cohort:
     if isinstance(x, Cohort) and sample_dim in (None, x.sample_dim):
         return x
     return Cohort(x, sample_dim=sample_dim)
+
+
+def warn_of_raw_landmarks(x: Any, cohort: Cohort, space: str, remedy: str, stacklevel: int) -> None:
+    """Scaling points to unit length is seldom meant, unless they have been aligned."""
+    points = cohort.features.dims[1:] == ("coordinate",)
+    if space == "sphere" and points and getattr(x, "name", None) != "aligned":
+        warnings.warn(
+            "These look like landmarks, whose position and attitude would be analysed as well. "
+            f"For shape alone, {remedy} (--space shape); for the coordinates, space='euclidean'.",
+            stacklevel=stacklevel,
+        )
 
 
 def as_new_samples(y: Any, features: Features, sample_dim: Hashable | None = None) -> Cohort:

@@ -227,7 +227,9 @@ def test_the_calibrated_direction_region_covers_on_anisotropic_data():
     model = dsp.FisherBingham(basis[0], 100, basis[1], [85])
     found = [dsp.project(x, basis) for x in samples(model, 200, 10)]
     assert_rate([each.confidence_region(0.8).contains(model.mu) for each in found], 0.8)
-    textbook = [each.confidence_region(0.8, "asymptotic").contains(model.mu) for each in found]
+    textbook = [
+        each.confidence_region(0.8, method="asymptotic").contains(model.mu) for each in found
+    ]
     assert np.mean(textbook) < 0.7
     assert not found[0].confidence_region().contains(-model.mu)
 

@@ -260,7 +260,7 @@ def test_equations_15_and_16_cover_in_large_samples():
     for rows in v:
         found = dsp.eigen_inference(rows, 1, space="euclidean", n_resamples=19)
         errors.append((found.eigenvalues.values - 3) / found.eigenvalue_se_asymptotic.values)
-        covered.append(found.confidence_region(0.8, "asymptotic").contains([1, 0, 0]))
+        covered.append(found.confidence_region(0.8, method="asymptotic").contains([1, 0, 0]))
     assert normality(np.array(errors)) > ALPHA
     assert stats.binomtest(sum(covered), 100, 0.8).pvalue > ALPHA
 
@@ -274,8 +274,8 @@ def test_equation_17_and_the_laws_of_kappa_and_the_angle():
     assert stats.kstest(n * kappas**2, stats.ncx2(h, n * KAPPA**2).cdf).pvalue > ALPHA
     assert stats.kstest(n * (kappas * angles) ** 2, stats.chi2(h - 1).cdf).pvalue > ALPHA
 
-    intervals = np.array([each.kappa_interval(0.8, "asymptotic") for each in found])
-    cones = [each.confidence_region(0.8, "asymptotic").contains(model.mu) for each in found]
+    intervals = np.array([each.kappa_interval(0.8, method="asymptotic") for each in found])
+    cones = [each.confidence_region(0.8, method="asymptotic").contains(model.mu) for each in found]
     for covered in ((intervals[:, 0] < KAPPA) & (intervals[:, 1] > KAPPA), cones):
         assert stats.binomtest(int(np.sum(covered)), 200, 0.8).pvalue > ALPHA
     whole = dsp.project(x[0], np.eye(500)).kappa

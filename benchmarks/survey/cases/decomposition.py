@@ -10,6 +10,10 @@ from benchmarks.survey.inputs import SQUARE, TALL, WIDE
 from dasksphere.numerics.panels import double, hermitian_product
 
 K = 12
+_FLOAT64 = (
+    "The floor is plain float32, which loses the small components. Ours splits each tile first, or "
+    "on small input multiplies in float64, and lifts in float64."
+)
 
 
 def unit_rows(rows):
@@ -45,7 +49,7 @@ def same_eigenvalues(ours, theirs):
     return np.allclose(ours.eigenvalues, theirs, rtol=1e-6, atol=0)
 
 
-@case("decompose", WIDE, TALL, SQUARE)
+@case("decompose", WIDE, TALL, SQUARE, why=_FLOAT64)
 def decompose(data):
     rows = data.rows
     peers = {"NumPy in float64": lambda: float64_product(unit_rows(rows))}
@@ -59,7 +63,7 @@ def decompose(data):
     )
 
 
-@case("decompose (centred)", WIDE, TALL, variants=False)
+@case("decompose (centred)", WIDE, TALL, variants=False, why=_FLOAT64)
 def centred(data):
     def scikit_learn():
         pca = PCA(K, random_state=0)
@@ -79,15 +83,23 @@ def centred(data):
     )
 
 
-@case("Decomposition.transform", WIDE, TALL)
+@case(
+    "Decomposition.transform",
+    WIDE,
+    TALL,
+    why="Tiles are widened and multiplied in float64; the floor is float32.",
+)
 def transform(data):
     pcs = dsp.decompose(data.lazy, K).compute()
     vectors = pcs.features.flatten(pcs.eigenvectors).conj().T
     single = vectors.astype(data.rows.dtype)
+    pcs.save(saved := data.scratch / "pcs.zarr")
+    table = data.out.with_name("scores.csv")
     return Trial(
         pcs.transform,
         lambda: data.rows @ single,
         {"NumPy in float64": lambda: unit_rows(data.rows) @ vectors},
+        command=["apply", saved, data.store, "--out", table] if data.kind is WIDE else None,
     )
 
 
@@ -98,7 +110,7 @@ def inverse_transform(data):
     return Trial(lambda _: pcs.inverse_transform(pcs.scores), lambda: scores @ vectors)
 
 
-@case("gram", WIDE)
+@case("gram", WIDE, why="Reading, in the layouts that cost more than zstd alone.")
 def gram(data):
     return Trial(
         dsp.gram,

@@ -131,11 +131,18 @@ def to_pandas(data):
     return Trial(lambda _: dsp.to_pandas(pcs, "scores"), pcs.scores.to_pandas)
 
 
-@case("export (CSV)", TALL, interfaces=["numpy"], variants=False)
+@case("export (CSV)", TALL, interfaces=["numpy", "command"], variants=False)
 def export_table(data):
     pcs, path = scores_of(data), data.out.with_name("scores.csv")
     frame = pcs.scores.to_pandas()
-    return Trial(lambda _: dsp.export(pcs, path, "scores"), lambda: frame.to_csv(path))
+    pcs.save(saved := data.scratch / "pcs.zarr")
+    command = ["export", saved, "scores", "--out", path]
+    return Trial(
+        lambda _: dsp.export(pcs, path, "scores"),
+        lambda: frame.to_csv(path),
+        command=command,
+        reads=0,
+    )
 
 
 @case(
