@@ -214,7 +214,8 @@ def test_a_coordinate_called_component_is_refused(dim):
 
 
 def test_raw_landmarks_get_a_warning_and_aligned_ones_none():
-    points = np.random.default_rng(0).normal(size=(9, 5, 3))
+    rng = np.random.default_rng(0)
+    points = rng.normal(rng.normal(size=(5, 3)), 0.01, (9, 5, 3))
     raw = xr.DataArray(points, dims=("specimen", "landmark", "coordinate"))
     with pytest.warns(UserWarning, match="procrustes") as caught:
         dsp.decompose(raw, 2)

@@ -58,7 +58,7 @@ def error_maps(data):
     "EigenInference.eigenvalue_interval, EigenInference.confidence_region, Cone.contains",
     WIDE,
     interfaces=["numpy"],
-    why="`contains` labels the point, scales it and turns it onto the axis: a few sweeps to the floor's one.",
+    why="`contains` labels the point, scales it and turns it onto the axis: several sweeps.",
 )
 def intervals(data):
     found = dsp.eigen_inference(data.values, COMPONENTS)
