@@ -138,7 +138,8 @@ class Matrix:
         """Each band, and the blocks of each of its tasks."""
         layout, source, edges = self.layout, self._readable, grid.edges[axis]
         longest = layout.block_bytes / (unit_bytes * (1 if axis == 0 else prod(grid.shape[2:])))
-        if spans := len(grid) == grid.counts[axis]:
+        spans = len(grid) == grid.counts[axis]
+        if spans and layout.in_memory:  # beside the kept data; else even, to be saved as they come
             tasks = source.groups(grid.regions(), task_count(layout, layout.nbytes))
             runs = [(task[0][axis].start, *(block[axis].stop for block in task)) for task in tasks]
         else:

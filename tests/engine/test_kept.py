@@ -9,6 +9,7 @@ import pytest
 from dask.core import get_dependencies
 
 import dasksphere as dsp
+from tests.support import memory
 
 
 @pytest.mark.parametrize(
@@ -54,3 +55,10 @@ def test_a_worker_reuses_its_temporaries_and_then_hands_them_back():
     inside, retained, outside = map(int, printed.split())
     assert 10 * inside < outside
     assert retained < 5e6
+
+
+def test_results_of_data_that_are_not_kept_have_even_chunks():
+    """Or saving would rechunk them, and hold them whole meanwhile."""
+    with memory("1GB"):
+        pcs = dsp.decompose(da.ones((1000, 5_000_000), chunks=(1000, 16_000), dtype="f4"), 20)
+    assert len(set(pcs.eigenvectors.chunks[1][:-1])) == 1
