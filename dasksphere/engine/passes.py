@@ -137,9 +137,10 @@ class Matrix:
     ) -> Iterator[tuple[slice, list[list[Region]]]]:
         """Each band, and the blocks of each of its tasks."""
         layout, source, edges = self.layout, self._readable, grid.edges[axis]
-        longest = layout.block_bytes / (unit_bytes * (1 if axis == 0 else prod(grid.shape[2:])))
-        spans = len(grid) == grid.counts[axis]
-        if spans and layout.in_memory:  # beside the kept data; else even, to be saved as they come
+        index_bytes = unit_bytes * (1 if axis == 0 else prod(grid.shape[2:]))
+        longest, spans = layout.block_bytes / index_bytes, len(grid) == grid.counts[axis]
+        # Bands that follow the kept data are uneven, and saving may then hold them all at once.
+        if spans and layout.in_memory and index_bytes * edges[-1] <= layout.working_memory / 4:
             tasks = source.groups(grid.regions(), task_count(layout, layout.nbytes))
             runs = [(task[0][axis].start, *(block[axis].stop for block in task)) for task in tasks]
         else:
