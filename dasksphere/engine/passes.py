@@ -79,7 +79,9 @@ class Matrix:
             return total
         layer = Layer(_label(kernel), self, grid.edges, kernel, reduce.__name__, *args)
         count = task_count(self.layout, self.layout.nbytes, sum_bytes)
-        sums = [_Sum(job, self._readable.groups(grid.regions(), count))]
+        # Where large sums call for fewer tasks, moving kept data costs less than more sums would.
+        fewer = count < task_count(self.layout, self.layout.nbytes)
+        sums = [_Sum(job, (share_out if fewer else self._readable.groups)(grid.regions(), count))]
         return layer.values(self._add_tasks(layer, sums, args, sum_bytes))[0]
 
     def hold(self, prepare: Kernel) -> list[Lazy]:
