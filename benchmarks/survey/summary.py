@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections import defaultdict
 
 import pandas as pd
 
@@ -46,18 +47,26 @@ def largest(rows):
         own = own[own["size"] == own["size"].iloc[-1]].set_index("interface")
         cells = [_cell(own.loc[name]) if name in own.index else "" for name in INTERFACES]
         lines.append((function, kind * (kind != "own"), *cells, own.peer.fillna("").iloc[0]))
-    print_table(("Function", "Input", *INTERFACES, "Fastest peer"), sorted(lines))
+    table = pd.DataFrame(sorted(lines), columns=["Function", "Input", *INTERFACES, "Fastest peer"])
+    table = table.loc[:, (table != "").any()]
+    print_table(table.columns, table.values)
+
+
+def reasons(functions):
+    names = defaultdict(dict)
+    for case in all_cases():
+        if case.name in functions:
+            names[case.why][case.name] = None
+    print(*(f"- {'; '.join(own)}: {why}" for why, own in names.items()), sep="\n", end="\n\n")
 
 
 def main(path):
     rows = pd.read_csv(path)
     verdicts(rows)
     for area, own in rows.groupby("area"):
-        print(f"### {area.capitalize()}\n")
+        print(f"## {area.replace('_', ' ').capitalize()}\n")
         largest(own)
-        explained = set(own.function[own.verdict == "explained"])
-        reasons = {c.name: c.why for c in all_cases() if c.name in explained and c.why}
-        print(*(f"- **{name}.** {why}" for name, why in reasons.items()), sep="\n", end="\n\n")
+        reasons(set(own.function[own.verdict == "explained"]))
     if missing := untimed():
         sys.exit(f"No case times {', '.join(missing)}.")
 
