@@ -90,9 +90,8 @@ class _Passes:
         self._op, self._axis, self._prepare = op, axis, prepare
         self._held: list[Lazy] = []
 
-    @property
-    def op(self) -> Operator:
-        """For a pass over the data as they are stored, which then take the tiles' place."""
+    def keep_data(self) -> Operator:
+        """Keep the data as they are stored, in the tiles' place, and give their operator."""
         self._held = []
         self._op = self._op.persist()
         return self._op
@@ -104,7 +103,7 @@ class _Passes:
             self._held = self._held or matrix.hold(partial(_HeldTiles, split))
             total = partial(matrix.total_of, self._held, _multiply)
         else:
-            matrix = self.op.matrix
+            matrix = self.keep_data().matrix
             grid = matrix.layout.columns if self._axis else matrix.layout.rows
             total = partial(matrix.total, grid, partial(_split_and_multiply, split))
         return evaluate(total(vectors, offset, sum_bytes=vectors.nbytes))[0]
@@ -159,12 +158,13 @@ class SampleSide:
 
     def leave_single(self) -> None:
         if self.op.unit:
-            (self.known,) = evaluate(self._passes.op.lengths())
+            (self.known,) = evaluate(self._passes.keep_data().lengths())
 
     def _sums(self, weights: np.ndarray, single: bool) -> tuple[np.ndarray, ...]:
         if not self.spanning:
-            images = evaluate(self._passes.op.lift(weights.conj()))[0]
-            (both,) = evaluate(self._passes.op.inner_and_squares(images))
+            op = self._passes.keep_data()
+            images = evaluate(op.lift(weights.conj()))[0]
+            (both,) = evaluate(op.inner_and_squares(images))
             return images.conj(), both[:, :-1].T, np.outer([1, 0], both[:, -1].real)
         sums = self._passes.multiply(weights, None, single)
         return _joined(sums.images, self.other), sums.products, sums.squares

@@ -6,7 +6,6 @@ ranked among those measurements.
 """
 
 from collections.abc import Hashable
-from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -115,7 +114,6 @@ def atypicality(
 def _fit_and_hold_out(op: Operator, k: int) -> tuple[Spectrum, Any]:
     """The components, and the deferred leave-one-out squared distances (n, 2)."""
     if has_coordinates(op):
-        op = replace(op, cached=op.gram_summary())
         return spectrum(op, k, center=True, method="gram"), defer(_from_gram, op.gram(), k)
     spare = op.p if op.n * op.p * k <= _EXACT_WORK else _SPARE_COMPONENTS
     model = spectrum(op, min(k + spare, op.n, op.p), center=True, scores=False)

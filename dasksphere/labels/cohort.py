@@ -17,7 +17,7 @@ from dasksphere.engine.operator import Operator
 from dasksphere.engine.passes import Matrix
 from dasksphere.errors import InputError, require_choice
 from dasksphere.labels import inputs, stores, subsets
-from dasksphere.labels.axes import Coordinates, Features, Samples, joined
+from dasksphere.labels.axes import Coordinates, Features, Samples
 from dasksphere.labels.gram_cache import GramCache, known_part
 from dasksphere.labels.inputs import Parts
 
@@ -103,7 +103,7 @@ class Cohort:
     @property
     def coords(self) -> Coordinates:
         """The labels of the samples and the features by name, as in `cohort.coords["age"]`."""
-        return joined(self.samples.coords, self.features.coords)
+        return self._parts.coords
 
     @cached_property
     def data(self) -> xr.DataArray:

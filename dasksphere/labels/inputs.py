@@ -14,7 +14,15 @@ from dasksphere.engine.dask_source import dense_values
 from dasksphere.engine.graph_stores import source_of
 from dasksphere.engine.sources import ArraySource, Data
 from dasksphere.errors import InputError
-from dasksphere.labels.axes import Features, Samples, coords_on, joined, labelled, variables_of
+from dasksphere.labels.axes import (
+    Coordinates,
+    Features,
+    Samples,
+    coords_on,
+    joined,
+    labelled,
+    variables_of,
+)
 from dasksphere.numerics.sums import Summary
 
 _SAMPLE_NAME = re.compile("(sample|subject|specimen|observation)s?", re.IGNORECASE)
@@ -35,10 +43,13 @@ class Parts(NamedTuple):
     def dims(self) -> tuple[Hashable, ...]:
         return (self.samples.dim, *self.features.dims)
 
+    @property
+    def coords(self) -> Coordinates:
+        return joined(self.samples.coords, self.features.coords)
+
     def label(self, values: Any, **extra: Any) -> xr.DataArray:
         """An array of the data's shape, on the data's labels and the `extra` coordinates."""
-        coords = joined(self.samples.coords, self.features.coords)
-        array = labelled(values, self.dims, coords, **extra)
+        array = labelled(values, self.dims, self.coords, **extra)
         array.name, array.attrs = self.name, dict(self.features.attrs)
         return array
 

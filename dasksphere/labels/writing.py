@@ -42,8 +42,13 @@ def chunks_of(values: Array) -> tuple[int, ...]:
     """Even chunks: for a lazy array, one to a task."""
     if isinstance(values, da.Array):
         return tuple(max(int(side), 1) for side in values.chunksize)
-    chunks, room = [], CHUNK_BYTES // values.dtype.itemsize
-    for length in reversed(values.shape):
+    return even_chunks(values.shape, CHUNK_BYTES // values.dtype.itemsize)
+
+
+def even_chunks(shape: tuple[int, ...], room: int) -> tuple[int, ...]:
+    """Chunks of at most `room` elements that are consecutive in C order."""
+    chunks = []
+    for length in reversed(shape):
         chunks.append(even_step(max(length, 1), room))
         room = max(room // max(length, 1), 1)
     return tuple(reversed(chunks))

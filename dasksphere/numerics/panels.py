@@ -14,7 +14,7 @@ import numpy as np
 
 from dasksphere.numerics.scratch import Scratch, by_rows
 
-_SHORT_ROW = 12  # up to this, a loop along each row is mostly overhead
+SHORT_ROW = 12  # up to this, a loop along each row is mostly overhead
 _LEAD_ROWS = 32  # rows that estimate the common direction
 _PIECE = 2**17  # elements
 _SAFE_SQUARES = (1e-24, 1e30)  # outside this, sums of float32 squares underflow or overflow
@@ -32,7 +32,7 @@ def fits_single(dtype: np.dtype) -> bool:
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
     """The squared length of each row, in the rows' own precision."""
-    if rows.shape[-1] <= _SHORT_ROW:
+    if rows.shape[-1] <= SHORT_ROW:
         return (rows.conj() * rows).real @ np.ones(rows.shape[-1], rows.real.dtype)
     if rows.strides[-1] == rows.itemsize:
         return np.vecdot(rows, rows).real

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dasksphere.errors import InputError
-from dasksphere.numerics.panels import squared_lengths
+from dasksphere.numerics.panels import SHORT_ROW, squared_lengths
 
 # Unit vectors closer than this are one point, and the direction between them is rounding noise.
 COINCIDENT = 1e-14
-_NARROW = 12  # coordinates
 _TILE = 2**15  # values
 
 
@@ -26,7 +25,7 @@ def length(vectors: NDArray) -> NDArray:
 
 def fast_order(vectors: NDArray) -> Literal["F", "K"]:
     """The memory order in which NumPy's inner loops are long: for few coordinates, by columns."""
-    return "F" if vectors.shape[-1] <= _NARROW else "K"
+    return "F" if vectors.shape[-1] <= SHORT_ROW else "K"
 
 
 def unit(vectors: ArrayLike) -> NDArray:

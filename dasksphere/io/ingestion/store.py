@@ -19,7 +19,7 @@ from dasksphere.io.ingestion.layout import Layout
 from dasksphere.io.ingestion.rows import StagedRows
 from dasksphere.labels import stored_arrays
 from dasksphere.labels.stores import INGEST_HEADER
-from dasksphere.labels.writing import even_step, uninterrupted, write_group
+from dasksphere.labels.writing import even_chunks, even_step, uninterrupted, write_group
 
 CHUNK_BYTES = 2**24
 ROWS_PER_CHUNK = 512
@@ -35,11 +35,7 @@ def choose_chunks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     n, p = shape[0], math.prod(shape[1:])
     size = CHUNK_BYTES // itemsize
     rows = n if n <= 2 * ROWS_PER_CHUNK else even_step(n, max(ROWS_PER_CHUNK, size // p))
-    chunks, room = [], max(size // rows, 1)
-    for length in reversed(shape[1:]):
-        chunks.append(even_step(length, room))
-        room = max(room // length, 1)
-    return (rows, *reversed(chunks))
+    return (rows, *even_chunks(shape[1:], max(size // rows, 1)))
 
 
 @dataclass(frozen=True)
