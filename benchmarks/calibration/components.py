@@ -5,9 +5,11 @@ from functools import cache
 from unittest import mock
 
 import numpy as np
+import xarray as xr
+from scipy.signal import lfilter
 
 import dasksphere as dsp
-from benchmarks.calibration.simulation import Simulation
+from benchmarks.calibration.simulation import Simulation, rejects
 from benchmarks.data import unit_rows
 from dasksphere.components import _eigenbasis
 from dasksphere.components._math import scored_samples
@@ -99,6 +101,32 @@ def rank(rng, model, true_rank, large=False):
     return seen
 
 
+def red_noise(rng, n, variances, r):
+    """AR(1) steps in time, with these variances."""
+    shocks = rng.standard_normal((n + 100, len(variances))) * np.sqrt(variances)
+    values = lfilter([np.sqrt(1 - r**2)], [1, -r], shocks, axis=0)[100:]
+    return xr.DataArray(values, dims=("time", "feature"))
+
+
+def series(rng, n, p, r):
+    x, y = (red_noise(rng, n, spikes(p, p, p / 3), r) for _ in "xy")
+    options = CENTRED | {"sample_dim": "time", "seed": rng}
+    errors = dsp.eigen_inference(x, 1, n_resamples=199, independent=True, **options)
+    lower, upper = errors.eigenvalue_interval().values[0]
+    try:
+        is_refused, is_more = False, dsp.choose_rank(x, 6, **options).rank.item() > 2
+    except dsp.InputError:
+        is_refused, is_more = True, False
+    tested = {"space": "euclidean", "n_permutations": 199, "seed": rng}
+    return {
+        "Refused": is_refused,
+        "Answers with too high a rank": is_more,
+        "Answers with a wrong interval": not (is_refused or lower < p < upper),
+        "`pls` rejects": rejects(dsp.pls(x, y, 1, sample_dim="time", **tested).pvalue),
+        "`pls` by permutation": rejects(dsp.pls(x.values, y.values, 1, **tested).pvalue),
+    }
+
+
 def drawn(rng, family, n, p, concentrations):
     """In all `p` coordinates, on which a rank depends."""
     model = getattr(dsp, family)(np.eye(len(concentrations), p), concentrations)
@@ -142,7 +170,14 @@ RANKED = {
     },
 }
 
+SERIES = {
+    f"{n} x {p}, {r}": {"n": n, "p": p, "r": r}
+    for n, p in [(40, 300), (200, 10)]
+    for r in (0, 0.2, 0.5, 0.9)
+}
+
 SIMULATIONS = [
     Simulation("coverage", "Model, n x p", MODELS, coverage),
     Simulation("rank", "Model, n x p", RANKED, rank),
+    Simulation("series", "n x p, autocorrelation", SERIES, series, draws=1000),
 ]

@@ -51,6 +51,7 @@ def choose_rank(
     alpha: float = 0.05,
     center: bool = False,
     space: str | None = None,
+    independent: bool = False,
     seed: Seed = 0,
     sample_dim: Hashable | None = None,
 ) -> RankChoice:
@@ -74,6 +75,8 @@ def choose_rank(
         For the two tests, the accepted chance of keeping too many.
     center, space, sample_dim
         As in `decompose`. Shapes are always centred.
+    independent : bool
+        Whether to take steps in time to be independent. Otherwise autocorrelation is an error.
     seed : int, Generator or None
         Of the samples that are held out.
 
@@ -120,6 +123,7 @@ def choose_rank(
             count,
             data.entropy,
         )
+    found = data.unless_autocorrelated(found, independent)
     values = as_array(found, (count,), field=lambda found: found.evidence)
     evidence = labelled(values, (COMPONENT,), component=np.arange(count))
     is_test = method != "cross-validation"

@@ -159,6 +159,7 @@ def eigen_inference(
     space: str | None = None,
     n_resamples: int = 999,
     maps: bool = False,
+    independent: bool = False,
     seed: Seed = 0,
     sample_dim: Hashable | None = None,
 ) -> EigenInference:
@@ -177,6 +178,8 @@ def eigen_inference(
     maps : bool
         Whether to add standard errors for every entry of the eigenvectors. For wide data they take
         one more read.
+    independent : bool
+        Whether to take steps in time to be independent. Otherwise autocorrelation is an error.
     seed : int, Generator or None
         Of the resamples.
 
@@ -210,6 +213,7 @@ def eigen_inference(
         raise InputError(f"n_resamples must be at most {_MOST_RESAMPLES:,}, to fit in memory.")
     found = data.spectrum(max(k, min(k + _NEIGHBOURS, data.problem.rank)) if data.is_large else k)
     samples = data.scored_on(found) if data.is_large else data.scored()
+    samples = data.unless_autocorrelated(samples, independent)
     resampled = defer(resample, samples, k, count, op.unit, bool(maps), data.entropy)
     numbers = xr.Coordinates({COMPONENT: np.arange(k)})
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from dasksphere._math.arrays import real_width
 from dasksphere._math.seeds import Seed, entropy_of
 from dasksphere.components._math import scored_samples
 from dasksphere.components._math.scored_samples import ComponentProblem, ScoredSamples
+from dasksphere.design import time_order
+from dasksphere.design._math.autocorrelation import JUDGED_STEPS, Autocorrelation
 from dasksphere.engine.lazy import Array, Deferred, as_array, defer
 from dasksphere.engine.operator import GRAM_SAMPLES, Operator
 from dasksphere.engine.per_sample import few_samples
@@ -20,8 +22,12 @@ from dasksphere.errors import InputError
 from dasksphere.labels.cohort import Cohort
 from dasksphere.shapes._response import Response, in_space
 
+T = TypeVar("T")
 _MOST_ROWS = 5000  # of tall data, that are scored on every component
 MOST_SCORES = 20_000  # of large data, whose leading scores are used
+# The correlation of neighbours in time, over that of two samples by chance, at which an
+# eigenvalue's standard error is a tenth too small; and how often independent samples are refused.
+_HARMFUL, _FALSE_ALARMS = 0.3, 0.001
 
 
 def require_unweighted(cohort: Cohort) -> None:
@@ -59,6 +65,16 @@ class ComponentData:
     def is_large(self) -> bool:
         """Whether both the Gram and the scatter matrix are too large to factor."""
         return min(self.op.n, self.op.p) > GRAM_SAMPLES
+
+    def unless_autocorrelated(self, found: Deferred[T], independent: bool) -> Deferred[T]:
+        """Steps in time are checked, unless the user has said that they are `independent`."""
+        order = None if independent else time_order(self.response.cohort.samples)
+        if order is None:
+            return found
+        shares_gram = self.op.n <= min(self.op.p, GRAM_SAMPLES)
+        steps = order if shares_gram else order[:JUDGED_STEPS]
+        positions, steps = np.unique(steps, return_inverse=True)
+        return defer(_unless_autocorrelated, found, few_samples(self.op, positions).gram(), steps)
 
     def spectrum(self, k: int) -> Spectrum:
         return spectrum(self.op, k, center=self.center, scores=self.is_large)
@@ -99,3 +115,15 @@ class ComponentData:
     @cached_property
     def subsample_gram(self) -> Array:
         return few_samples(self.op, self.subsample).gram()
+
+
+def _unless_autocorrelated(found: T, gram: np.ndarray, steps: np.ndarray) -> T:
+    lagged = Autocorrelation.about_mean(gram, steps)
+    if lagged.pvalue < _FALSE_ALARMS and lagged.value > _HARMFUL * lagged.chance:
+        raise InputError(
+            f"The samples are steps in time with an autocorrelation of {lagged.value:.2f}, which "
+            "would pass for components, and make errors too small. Take out any trend or cycle, "
+            "and give steps or means that are far enough apart to be independent. If these are, "
+            "pass independent=True."
+        )
+    return found

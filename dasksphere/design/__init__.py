@@ -12,7 +12,7 @@ from dasksphere.design._columns import (
 )
 from dasksphere.design._covariates import Covariates
 from dasksphere.design._matrix import INTERCEPT, Design, ModelMatrix
-from dasksphere.design._times import are_times
+from dasksphere.design._times import are_times, time_order
 
 __all__ = [
     "FACTOR_MARK",
@@ -28,4 +28,5 @@ __all__ = [
     "levels_of",
     "require_present",
     "subject_codes",
+    "time_order",
 ]

@@ -1,10 +1,12 @@
-"""Dates and times, of NumPy, pandas or cftime, as numbers."""
+"""Dates and times, of NumPy, pandas or cftime, as numbers and as an order of samples."""
 
 from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from dasksphere.labels.axes import Samples
 
 _EPOCH = 1970
 _YEAR = 365.25  # days
@@ -18,6 +20,13 @@ def are_times(values: pd.Series | pd.Index) -> bool:
     if not (isinstance(first, date) or _is_cftime(first)):
         return False
     return all(isinstance(each, type(first)) for each in values.dropna())
+
+
+def time_order(samples: Samples) -> np.ndarray | None:
+    """The samples' positions from the earliest to the last, if they are steps in time."""
+    index = pd.RangeIndex(samples.size) if samples.index is None else samples.index
+    is_time = are_times(index) or (str(samples.dim).lower() == "time" and index.dtype.kind in "iuf")
+    return index.argsort() if is_time and index.is_unique and not index.hasnans else None
 
 
 def in_years(values: pd.Series) -> pd.Series:

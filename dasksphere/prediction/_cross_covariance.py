@@ -13,6 +13,7 @@ from dasksphere.engine.primitives.tiles import shared
 from dasksphere.engine.products import centred_gram
 from dasksphere.engine.spectrum import project, spectrum
 from dasksphere.prediction._math import covariation
+from dasksphere.prediction._math.association import tested_widths
 from dasksphere.prediction._math.covariation import Pairs, Principal
 from dasksphere.prediction._math.variation import require_variation
 
@@ -48,7 +49,7 @@ def _in_coordinates(x: Operator, y: Operator, k: int) -> SingularPairs:
     """Two reads of each block."""
     first, second = _principal(x, "x"), _principal(y, "y")
     pairs = defer(covariation.pairs_of_scores, first, second, k)
-    widths = covariation.tested_widths(x.n, x.p, y.p)
+    widths = tested_widths(x.n, x.p, y.p)
     return SingularPairs(
         as_array(pairs, (k,), float, _values),
         _lifted(x, first, defer(_left, pairs), k),
@@ -93,7 +94,7 @@ def _by_iteration(x: Operator, y: Operator, k: int) -> SingularPairs:
         scratch=8 * (3 * most * (x.p + y.p) + 3 * width * x.n),
     )  # fmt: skip
     left, right = (_left, _right) if broad is x else (_right, _left)
-    widths = covariation.tested_widths(x.n, x.p, y.p)
+    widths = tested_widths(x.n, x.p, y.p)
 
     def side(op: Operator, field: Callable[[Pairs], np.ndarray]) -> Side:
         vectors = as_array(pairs, (k, op.p), float, field)

@@ -10,7 +10,7 @@ import xarray as xr
 from dasksphere import plot
 from dasksphere._math.permutation import require_permutations
 from dasksphere._math.seeds import Seed, entropy_of, integer_seed
-from dasksphere.design import Lookup, subject_codes
+from dasksphere.design import Lookup, subject_codes, time_order
 from dasksphere.engine.lazy import as_array, defer, needing
 from dasksphere.engine.spectrum import project
 from dasksphere.errors import InputError, require_choice, require_count
@@ -22,6 +22,7 @@ from dasksphere.plot._figures import Drawing, Drawings, ReportOptions, bar_figur
 from dasksphere.prediction._blocks import COVARIATE, Spaces, blocks_of
 from dasksphere.prediction._cross_covariance import singular_pairs
 from dasksphere.prediction._math import covariation
+from dasksphere.prediction._math.association import association, permutation_bytes
 from dasksphere.shapes._response import Response
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class PLS(Result):
     singular_values = Variable("The covariance of each pair of scores, with the divisor n")
     correlations = Variable("The correlation of each pair of scores")
     pvalue = Variable("The permutation p-value for no association between the blocks")
+    shifted = Variable("Whether the test shifted one series in time, as both are autocorrelated")
     x_vectors = Variable("The orthonormal directions in x")
     y_vectors = Variable("The orthonormal directions in y")
     x_scores = Variable("Each centred sample of x along its vectors")
@@ -158,7 +160,8 @@ def pls(
         equally many samples. By default, the subjects that `ingest` found.
     n_permutations : int
         For the test, whose statistic is the sum of all squared covariances between the blocks.
-        With 0 there is no test.
+        With 0 there is no test. Steps in time that are autocorrelated in both blocks are shifted
+        instead, so the p-value is then at least 1 / (2 n).
     seed : int, Generator or None
         Of the permutations.
     space : {"sphere", "euclidean", "shape"} or a pair of them, optional
@@ -197,12 +200,14 @@ def pls(
     count, seed = require_permutations(n_permutations, least=0), integer_seed(seed)
     codes = _exchangeable(first, second, lookup, subjects) if count else None
     found = singular_pairs(first.op, second.op, k)
-    pvalue = None
+    pvalue = shifted = None
     if count:
-        memory = covariation.permutation_bytes(samples.size, first.op.p, second.op.p)
-        permuted = needing(memory, covariation.permutation_pvalue)
-        test = defer(permuted, *found.tested(), codes, count, entropy_of(seed))
-        pvalue = xr.DataArray(as_array(test))
+        steps = time_order(samples) if codes is None else None
+        tested = needing(permutation_bytes(samples.size, first.op.p, second.op.p), association)
+        test = defer(tested, *found.tested(), codes, steps, count, entropy_of(seed))
+        pvalue = xr.DataArray(as_array(test, field=lambda test: test.pvalue))
+        if steps is not None:
+            shifted = xr.DataArray(as_array(test, dtype=bool, field=lambda test: test.shifted))
     numbers = {COMPONENT: np.arange(k)}
     per_pair = partial(xr.DataArray, coords=numbers, dims=COMPONENT)
     y_vectors = second.cohort.features.label(found.y.vectors, COMPONENT, **numbers)
@@ -214,6 +219,7 @@ def pls(
             as_array(defer(covariation.correlations, found.x.scores, found.y.scores), (k,))
         ),
         pvalue=pvalue,
+        shifted=shifted,
         x_vectors=features.label(found.x.vectors, COMPONENT, **numbers),
         y_vectors=y_vectors.rename({name: _PREFIX + name for name in renamed}),
         x_scores=marked(samples.label(found.x.scores, COMPONENT, **numbers), "euclidean"),

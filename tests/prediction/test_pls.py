@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import dasksphere as dsp
 from dasksphere.prediction import _cross_covariance
-from dasksphere.prediction._math.covariation import permutation_pvalue
+from dasksphere.prediction._math.association import association
 from tests.support import Counted, memory, nothing_computed, pickled_size, unwritten
 
 FLAT = {"space": "euclidean", "n_permutations": 19}
@@ -143,7 +143,7 @@ def test_the_pvalue_is_that_of_all_exchanges_of_subjects():
     ]
     exact = np.mean(np.array(statistics) >= statistics[0])
     assert 0.1 < exact < 0.9
-    assert permutation_pvalue(x, y, subjects, 9999, 0) == pytest.approx(exact, abs=0.02)
+    assert association(x, y, subjects, None, 9999, 0).pvalue == pytest.approx(exact, abs=0.02)
 
 
 def test_subjects_keep_visits_from_passing_for_association():

@@ -6,16 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksphere._math.arrays import reference_vector
-from dasksphere._math.permutation import Permutations, rank_of_first
-from dasksphere._math.tile_sizes import FUNCTION_TILE
 from dasksphere._math.tolerances import EPS
 from dasksphere.errors import ConvergenceError
 from dasksphere.prediction._math.variation import require_variation
 
 TOL = 1e-8  # of a pair's residual, relative to the first singular value
 _NULL = 1e-11  # a singular value below this share of the first is rounding
-_TEST_WORK = 2**23  # multiplications for each permutation
-_ORDERS = 16  # arrays of one number for each sample
 _SPARE_VECTORS, _BLOCKS_IN_BASIS, _MOST_STEPS = 4, 6, 500
 
 
@@ -122,43 +118,3 @@ def correlations(x_scores: np.ndarray, y_scores: np.ndarray) -> np.ndarray:
     sizes = np.linalg.norm(x_scores, axis=0) * np.linalg.norm(y_scores, axis=0)
     products = np.einsum("ik,ik->k", x_scores, y_scores)
     return np.divide(products, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-
-
-def tested_widths(n: int, p: int, q: int) -> tuple[int, int]:
-    """How many principal components of each block the test uses: all, while that is cheap."""
-    entries = max(_TEST_WORK // n, 4)
-    narrow = min(p, q, n - 1, int(entries**0.5))
-    broad = min(max(p, q), n - 1, entries // narrow)
-    return (narrow, broad) if p <= q else (broad, narrow)
-
-
-def permutation_bytes(n: int, p: int, q: int) -> int:
-    """The scores, two copies of the narrower ones, and the orders in which they are taken."""
-    widths = tested_widths(n, p, q)
-    return 8 * n * (sum(widths) + 2 * min(widths) + _ORDERS)
-
-
-def permutation_pvalue(
-    x: np.ndarray, y: np.ndarray, subjects: np.ndarray | None, count: int, seed: int
-) -> float:
-    """Of the sum of squared covariances between the centred columns of `x` and of `y`.
-
-    A subject's samples move together and in order, to a subject that has as many.
-    """
-    fixed, moved = sorted((x, y), key=np.size, reverse=True)
-    subjects = np.arange(len(x)) if subjects is None else subjects
-    by_subject, sizes = np.argsort(subjects, stable=True), np.bincount(subjects)
-    # Only the narrower block is copied. It takes both scales, so that no square overflows.
-    moved = moved[by_subject] / np.abs(moved).max() / max(fixed.max(), -fixed.min())
-    starts, visits = np.cumsum(sizes) - sizes, np.empty(len(x), int)
-    visits[by_subject] = np.arange(len(x)) - starts[subjects[by_subject]]
-    permutations = Permutations(np.unique(sizes, return_inverse=True)[1], count, seed)
-    batch = max(1, FUNCTION_TILE // moved.size) * len(starts)
-    sums = []
-    for (firsts,) in permutations.of(starts[None].astype(np.min_scalar_type(len(x))), batch):
-        rows = firsts if len(starts) == len(x) else firsts[:, subjects] + visits
-        products = fixed.T @ moved.take(rows.T, axis=0).reshape(len(x), -1)
-        products = products.reshape(len(products), len(rows), -1)
-        sums.append(np.einsum("ijk,ijk->j", products, products))
-    statistics = np.concatenate(sums)
-    return rank_of_first(statistics / (statistics.mean() or 1))
