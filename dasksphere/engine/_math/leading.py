@@ -6,10 +6,14 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from dasksphere._math.tile_sizes import row_tiles
+from dasksphere._math.tolerances import EPS
+
 # Sizes for which SciPy's partial solvers are used: they are quicker, but stop all other threads.
 _PARTIAL_SIZES = range(256, 2049)
 _FEW, _SOME = 1 / 25, 1 / 4  # of the size: the most that Lanczos, and bisection, are quicker for
 _LANCZOS_WORK, _BISECTION_WORK, _FULL_WORK = 1, 3, 7  # operations, over the cube of the size
+_MARGIN = 1e-5  # a relative gap, far above what the rounding of a float32 factor could fake
 
 
 def operations(size: int, count: int, is_complex: bool) -> float:
@@ -62,8 +66,16 @@ def _lanczos(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _require_none_missed(matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> None:
-    """Lanczos can miss copies of an eigenvalue. This factor exists only if all others are less."""
-    shifted = (vectors * values) @ vectors.T
-    shifted -= matrix
-    shifted[np.diag_indices_from(shifted)] += values[0]
+    """Lanczos can miss copies of an eigenvalue. This factor exists only if all others are less.
+
+    Once the found ones are taken out in float64, what is left is small enough for float32.
+    """
+    if not values[0] > EPS * values[-1]:
+        raise linalg.LinAlgError("The rank is too low.")
+    shifted, weighted = np.zeros(matrix.shape, np.float32), vectors * values
+    for rows in row_tiles(*matrix.shape):
+        # By SciPy's BLAS, as Lanczos was: the idle threads of two would spin against each other.
+        found = linalg.blas.dgemm(1, vectors[: rows.stop], weighted[rows], trans_b=True).T
+        shifted[rows, : rows.stop] = (found - matrix[rows, : rows.stop]) / values[0]
+    shifted[np.diag_indices_from(shifted)] += 1 - _MARGIN
     linalg.cholesky(shifted.T, overwrite_a=True, check_finite=False)
