@@ -15,6 +15,7 @@ from dasksphere._tokens import tokenize
 from dasksphere.engine._costs import Cost
 from dasksphere.engine._eigen import products
 from dasksphere.engine._math import gram, scatter
+from dasksphere.engine._math.byte_tiles import suits_bytes
 from dasksphere.engine._math.spectra import DOUBLE_TOL, EigenProblem
 from dasksphere.engine._math.sums import CrossProduct
 from dasksphere.engine._passes import kernels
@@ -340,16 +341,19 @@ class Operator:
 
     def gram_product(self, tol: float = SINGLE_TOL) -> Deferred[CrossProduct]:
         """Of the unscaled samples, shared by every space and weighting."""
-        product = self.cached or self._product(products.SampleTiling(self.single(tol)))
+        product = self.cached or self._product(self.tiling("samples", self.single(tol)))
         return defer(_with_lengths, product, self.matrix.frame) if self.unit else product
 
     def scatter_product(self, tol: float = SINGLE_TOL) -> Deferred[CrossProduct]:
         return self._product(self.tiling("features", self.single(tol)))
 
     def tiling(self, side: products.Side, single: bool) -> products.Tiling:
+        is_plain = self.matrix.frame.scale is None and not self.is_sparse
+        in_bytes = single and is_plain and suits_bytes(self.stored_dtype)
         if side == "samples":
-            return products.SampleTiling(single)
-        return products.FeatureTiling(single, problem=self.problem(), n=self.n)
+            return products.SampleTiling(single, in_bytes)
+        in_bytes &= not self.unit and self.weights is None  # this side scales its tiles
+        return products.FeatureTiling(single, in_bytes, problem=self.problem(), n=self.n)
 
     def _product(self, tiling: products.Tiling) -> Deferred[CrossProduct]:
         """Remembered, since NumPy input has no graph through which to share it."""

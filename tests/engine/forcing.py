@@ -43,5 +43,5 @@ def forced(way, side, basis=None, groups=2):
         yield {"samples": "gram", "features": "scatter"}[side] if way == "triangle" else "krylov"
 
 
-def _only_basis(width, capacity, size, wanted, narrowest):
+def _only_basis(width, capacity, size, wanted, narrowest, in_bytes):
     return [schemes.Basis(max(width, narrowest), min(capacity, size))]

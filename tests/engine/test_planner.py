@@ -123,7 +123,8 @@ def test_query_planning_is_refused_clearly(monkeypatch):
 
 def test_importing_and_running_change_no_global_state():
     script = """
-import os, warnings, dask.array, distributed, numpy, scipy.stats, threadpoolctl, xarray, zarr
+import os, warnings
+import dask.array, distributed, numkong, numpy, scipy.stats, threadpoolctl, xarray, zarr
 def state():
     threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
     settings = dask.config.config, dict(xarray.get_options()), zarr.config.config, numpy.geterr()

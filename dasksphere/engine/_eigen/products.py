@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from dasksphere._math.arrays import double, reference_vector
+from dasksphere.engine._math.byte_tiles import BYTE_SPEEDUP, ByteTile
 from dasksphere.engine._math.scratch import Scratch
 from dasksphere.engine._math.sparse_tiles import CROWDED
 from dasksphere.engine._math.spectra import EigenProblem, RefinementRequest
@@ -62,6 +63,7 @@ class Tiling(ABC):
 
     side: ClassVar[Side]
     single: bool
+    in_bytes: bool = False  # whether integers are multiplied as stored, in place of float32
     overwrite: bool = False  # whether the blocks are the task's own
 
     @abstractmethod
@@ -95,6 +97,8 @@ class Tiling(ABC):
             return block.tiles(axis, 0, thickness or self._thickness(block.values.shape[1 - axis]))
 
         def prepare(part: Block) -> SpanningTile:
+            if self.in_bytes:
+                return self._spanning(part, ByteTile.stored(part.values))
             tile = part.tile(self.single, scratch or Scratch(), self.overwrite)
             return self._spanning(part, tile)
 
@@ -109,11 +113,19 @@ class Tiling(ABC):
 
     def held_bytes(self, layout: Layout) -> int:
         """Of all the tiles."""
+        if self.in_bytes:  # in both orders
+            return 2 * layout.n * layout.p
         sparse = bytes_per_entry(double(layout.dtype), layout.density)
         return int(layout.n * layout.p * (sparse if layout.density else self.itemsize(layout)))
 
     def itemsize(self, layout: Layout) -> int:
         return double(layout.dtype).itemsize // (2 if self.single else 1)
+
+    def relative_work(self, layout: Layout) -> float:
+        """On each stored value in M M*, over that on dense floats. Sparse columns fill unevenly."""
+        if (density := layout.density) is None:
+            return 1 / BYTE_SPEEDUP if self.in_bytes else 1.0
+        return min(_LEAST_FILLED + density / CROWDED, SPARSE_RATE / DOUBLE_RATE / density)
 
     def _thickness(self, size: int) -> int:
         """Each tile costs a sweep of the sum, but also a copy of itself."""
@@ -159,7 +171,7 @@ def refined_product(
     """In float64. Its tasks read nothing if `request` turns out to be None."""
     if request is None:
         return None
-    return _cross_product(matrix, replace(tiling, single=False), request)
+    return _cross_product(matrix, replace(tiling, single=False, in_bytes=False), request)
 
 
 def _cross_product(matrix: Matrix, tiling: Tiling, request: object) -> Any:
@@ -174,15 +186,8 @@ def _cross_product(matrix: Matrix, tiling: Tiling, request: object) -> Any:
 def product_demand(layout: Layout, tiling: Tiling) -> Demand:
     size = tiling.size(layout)
     scratch = tiling.scratch_bytes(layout) + size**2 * tiling.itemsize(layout)
-    sum_bytes, work = size**2 * double(layout.dtype).itemsize, size * filled(layout)
+    sum_bytes, work = size**2 * double(layout.dtype).itemsize, size * tiling.relative_work(layout)
     return Demand(sum_bytes, scratch, work, tiling.single, skips_zeros=True)
-
-
-def filled(layout: Layout) -> float:
-    """The work on each stored value in M M*, over that on dense data. Columns fill unevenly."""
-    if layout.density is None:
-        return 1.0
-    return min(_LEAST_FILLED + layout.density / CROWDED, SPARSE_RATE / DOUBLE_RATE / layout.density)
 
 
 def _self_product(

@@ -26,6 +26,7 @@ MOST_READS = 7  # that an iteration makes, if another scheme can spare the other
 WORTH_FEWER_READS = 2  # times the seconds, since storage can be slower than planned
 NARROW_TOL = 1e-5  # the loosest at which a block narrower than the components can tell ties apart
 _WIDTHS = (8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
+_BYTE_WIDTHS = (4, *_WIDTHS)  # their tiles are not packed, so a narrow block wastes little
 PACKING = 16  # vectors whose product takes as long as it takes BLAS to pack a tile
 _USUAL_DECAY = 1.15  # plans expect eigenvalue j to fall as this power of j
 
@@ -124,7 +125,7 @@ def best_passes(
     schemes: list[Scheme] = []
     for side in sides:
         tiling, roomy = op.tiling(side, single), set()
-        for basis in _bases(size_of(op, side), wanted, narrowest):
+        for basis in _bases(size_of(op, side), wanted, narrowest, tiling.in_bytes):
             if basis.width not in roomy:  # a cramped basis is only for where memory is short
                 found = list(_pass_schemes(op, tiling, wanted, basis))
                 schemes += found
@@ -149,17 +150,18 @@ def held_scheme(op: Operator, wanted: Sequence[Wanted], side: Side) -> Scheme | 
     return next((each for each in schemes if each.way == "held tiles" and each.fits), None)
 
 
-def _packing(op: Operator) -> int:
-    return 2 if op.is_sparse else PACKING
+def _packing(op: Operator, in_bytes: bool = False) -> int:
+    return 2 if op.is_sparse or in_bytes else PACKING
 
 
 def vector_count(wanted: Sequence[Wanted]) -> int:
     return sum(len(each.tols) for each in wanted)
 
 
-def _bases(size: int, wanted: Sequence[Wanted], narrowest: int) -> Iterator[Basis]:
+def _bases(size: int, wanted: Sequence[Wanted], narrowest: int, in_bytes: bool) -> Iterator[Basis]:
     count, most = vector_count(wanted), 4 * ceil(len(wanted[0].tols) / 4)
-    widths = {min(width, size) for width in (*_WIDTHS, most) if width >= narrowest}
+    usual = _BYTE_WIDTHS if in_bytes else _WIDTHS
+    widths = {min(width, size) for width in (*usual, most) if width >= narrowest}
     for width in sorted(widths):
         roomy, least = roomy_capacity(wanted, width), least_capacity(count, width)
         yield from (Basis(width, min(capacity, size)) for capacity in (roomy, least))
@@ -226,7 +228,7 @@ def _pass_schemes(
     block_bytes = basis.width * size * op.dtype.itemsize
     steps = expected_steps(size, wanted, basis)
     algebra = algebra_seconds(op, side, wanted, basis, steps[0])
-    work = 4 * (basis.width + _packing(op))
+    work = 4 * (basis.width + _packing(op, tiling.in_bytes))
 
     def scheme(
         way: Literal["one pass", "held tiles", "two passes"],

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import ceil, sqrt
 
 from dasksphere.engine._costs import Cost
-from dasksphere.engine._eigen.products import Side, Tiling, filled
+from dasksphere.engine._eigen.products import Side, Tiling
 from dasksphere.engine._eigen.requests import Wanted
 from dasksphere.engine._eigen.schemes import (
     PACKING,
@@ -36,6 +36,7 @@ from dasksphere.engine.operator import Operator
 
 _BAND_HEIGHT, _LEAST_BAND = 768, 64  # rows of a triangle
 _MOST_GROUPS = 256  # of its bands
+_SPLITTING = 100  # operations on each value, as each group splits the tiles again
 
 
 def triangle_share(op: Operator, side: Side) -> int:
@@ -107,7 +108,7 @@ def _triangle_scheme(
     demand = Demand(
         sum_bytes=group_bytes if tasks > 1 else 0,
         scratch=scratch,
-        work=2 * entries / size * filled(layout) + 100 * len(bands),  # each splits the tiles again
+        work=2 * entries / size * tiling.relative_work(layout) + _SPLITTING * len(bands),
         single=tiling.single,
         sums=len(bands),
         repeats=repeats,

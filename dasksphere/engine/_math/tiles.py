@@ -5,7 +5,7 @@ common one. `single_tile` therefore splits that direction off, as a term of rank
 float64, and only the rest is multiplied in float32.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -60,7 +60,7 @@ class Tile:
 
     @property
     def T(self) -> Self:
-        return type(self)(self.values.T, self.right.T, self.left.T)
+        return replace(self, values=self.values.T, left=self.right.T, right=self.left.T)
 
     @property
     def is_single(self) -> bool:
@@ -68,7 +68,7 @@ class Tile:
 
     def minus_outer(self, column: np.ndarray, row: np.ndarray) -> Self:
         left, right = np.column_stack([self.left, -column]), np.vstack([self.right, row])
-        return type(self)(self.values, left, right)
+        return replace(self, left=left, right=right)
 
     def scaled(self, factors: np.ndarray, scratch: Scratch | None) -> Self:
         """Each column times its factor: in `scratch`, where the values may lie now, or in place."""
