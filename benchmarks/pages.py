@@ -16,6 +16,19 @@ def table(rows, aligned=False):
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def published_rows(page):
+    """The rows of the page's tables, as `table` was given them."""
+    path, rows = PAGES / f"{page}.md", []
+    for found in re.findall(
+        r"(?:^\|.*\n)+", path.read_text("utf-8") if path.exists() else "", re.M
+    ):
+        names, _, *lines = (
+            [c.strip() for c in line.split("|")[1:-1]] for line in found.splitlines()
+        )
+        rows += [dict(zip(names, line, strict=True)) for line in lines]
+    return rows
+
+
 def figure(value, scale=1):
     """Three significant digits, or nothing for None."""
     if value is None:

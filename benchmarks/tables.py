@@ -5,7 +5,7 @@ from itertools import groupby
 from benchmarks.cache import RUNS
 from benchmarks.case import SIZES, case_module, find_cases
 from benchmarks.contest import Contest
-from benchmarks.pages import figure, publish, table
+from benchmarks.pages import figure, publish, published_rows, table
 
 MB = 1e6
 
@@ -119,30 +119,39 @@ def _shown(contests, case):
 
 
 def speed_text(contests, cases):
-    return _page_text(
-        contests, {n: case for n, case in cases.items() if not case.budget}, _speed_row
-    )
+    own = {name: case for name, case in cases.items() if not case.budget}
+    return _page_text(contests, own, _speed_row, published_rows("speed"))
 
 
 def scale_text(contests, cases):
-    return _page_text(contests, {n: case for n, case in cases.items() if case.budget}, _scale_row)
+    own = {name: case for name, case in cases.items() if case.budget}
+    return _page_text(contests, own, _scale_row, published_rows("scale"))
 
 
-def _page_text(contests, cases, row):
-    """A section for each package, after a line about the machine."""
+def _page_text(contests, cases, row, published):
+    """A section for each package, after a line about the machine.
+
+    A case that has no runs keeps its `published` rows.
+    """
     sections, machines = [], {}
     for package, names in groupby(cases, key=lambda name: name.partition(".")[0]):
         rows = []
         for name in names:
             runs = [each for each in contests if each.case == name]
+            rows += [] if runs else [each for each in published if _is_of(each, cases[name])]
             for contest in _shown(runs, cases[name]) if runs else ():
                 rows.append(row(contest, cases[name]))
                 machines[f"{contest.machine}, {contest.ours.turns[0]['blas']}"] = None
         if rows:
             sections.append(f"{_introduction(package)}\n\n{table(rows)}")
-    if not sections:
+    if not machines:
         return None
     return "\n\n".join([f"Measured on {'; and on '.join(machines)}.", *sections])
+
+
+def _is_of(row, case):
+    labels = {source.label for source in case.inputs.values()}
+    return row.get("Task") == case.title and row.get("Input", "") in labels
 
 
 def _introduction(package):

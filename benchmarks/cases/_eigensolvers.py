@@ -49,6 +49,17 @@ def exact_eigenvalues(x, k, center):
     return _leading(product, k)[0] / n, None
 
 
+def largest_residual(answer, x, center):
+    """Of the eigenvectors, relative to their eigenvalues, outside the space that they span."""
+    if answer is None:  # the reference
+        return 0.0
+    values, vectors = (np.asarray(each, float) for each in answer)
+    x = x.astype(float) if sparse.issparse(x) else np.asarray(x, float)
+    standardize, basis = _standardizer(x, center), np.linalg.qr(vectors.T)[0]
+    products = x.T @ standardize(standardize(x @ vectors.T)) / x.shape[0]
+    return (np.linalg.norm(products - basis @ (basis.T @ products), axis=0) / values).max()
+
+
 def float64_product(x, k, center):
     """The smaller product by syrk, with no pass for the lengths or the mean."""
     x, (n, p) = x if isinstance(x, np.ndarray) else x.data, x.shape

@@ -1,9 +1,11 @@
 """Decomposition.
 
 Peers are tuned until their eigenvalues are within 1e-6. By default dasksphere also holds the
-eigenvectors' residuals to that, which ARPACK and the randomized methods are not asked to do.
+eigenvectors' residuals to that, which peers are asked to do only in the rows "at equal residuals".
+There the error is the largest residual.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -48,6 +50,22 @@ def eigenproblem(name, title, inputs, peers, k=20, center=False, tol=1e-6, **opt
         command=command if is_stored else None,
         plan=(lambda x, k, center: dsp.plan(x, k, tol=tol)) if is_stored else None,
         **options,
+    )
+
+
+def at_equal_residuals(case):
+    """The same job, with ARPACK tuned until its eigenvectors too are as good as ours."""
+    settings = [{"tol": tol, "dtype": "float32"} for tol in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)]
+    settings += [{"tol": tol, "dtype": "float64"} for tol in (1e-5, 1e-6)]
+    return replace(
+        case,
+        name=f"{case.name}-residuals",
+        title=f"{case.title}, at equal residuals",
+        peers={"ARPACK": replace(case.peer("ARPACK"), settings=settings)},
+        reference=lambda x, k, center: None,
+        summary=partial(solvers.largest_residual, center=case.given(None)["center"]),
+        error=lambda residual, _: residual,
+        interfaces=["numpy"],
     )
 
 
@@ -307,3 +325,5 @@ CASES = [
         "cluster",
     ),
 ]
+_AGAINST_ARPACK = ("hapmap", "genotypes", "spikes", "text", "text-sparse")
+CASES += [at_equal_residuals(case) for case in CASES if case.name in _AGAINST_ARPACK]

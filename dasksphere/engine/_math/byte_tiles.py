@@ -71,7 +71,9 @@ class ByteTile(Tile):
     def value_squares(self) -> np.ndarray:
         values = self._by_rows(self.values)
         pieces = (values[:, part] for part in _shallow(values))
-        return self.step**2 * sum(np.asarray(numkong.dot(piece, piece)) for piece in pieces)
+        return self.step**2 * np.sum(
+            [np.asarray(numkong.dot(piece, piece)) for piece in pieces], axis=0
+        )
 
     def rounded_squares(self) -> np.ndarray:
         return _FINER * self.value_squares
@@ -120,4 +122,4 @@ def _dots(many: np.ndarray, few: np.ndarray | None = None) -> np.ndarray:
         )
         for part in _shallow(many)
     ]
-    return parts[0] if len(parts) == 1 else np.sum(parts, axis=0, dtype=np.int64)
+    return parts[0] if len(parts) == 1 else np.add.reduce(parts, dtype=np.int64)

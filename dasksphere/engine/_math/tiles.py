@@ -17,7 +17,7 @@ from dasksphere._math.tolerances import TINY
 from dasksphere.engine._math.scratch import Scratch, by_rows
 
 _LEAD_ROWS = 32  # that estimate the common direction
-_LEAST_DEPTH = 128  # of a product, for BLAS to be efficient
+_LEAST_DEPTH = 32  # of a product, for BLAS to be efficient
 _BAND = 128  # columns that memory can stream side by side, for each 16 rows that multiply them
 _LONG_COLUMN = 1024  # from which BLAS goes through columns in several sweeps
 _WORTH_SPLITTING = 0.5  # the common direction's share of the sum of squares
@@ -89,7 +89,7 @@ class Tile:
     def exact_times(self, rows: np.ndarray) -> np.ndarray:
         """rows @ self in float64, a few of the tile's rows at a time."""
         product, scratch = rows @ self.left @ self.right, Scratch()
-        for part in row_tiles(len(self.values), self.values.shape[1], least=_LEAST_DEPTH):
+        for part in row_tiles(*self.values.shape, least=max(len(rows), _LEAST_DEPTH)):
             product += rows[:, part] @ scratch.converted(self.values[part], self.left.dtype)
         return product
 

@@ -63,6 +63,7 @@ class ZarrChunks:
                 fetched = self._fetch([part.chunk for part in batch], files)
                 for part, encoded in zip(batch, fetched, strict=True):
                     self._place(part, encoded, out, scratch)
+                del encoded  # so that its memory serves the next batch
         return files
 
     def _place(
