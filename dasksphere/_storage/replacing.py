@@ -14,7 +14,6 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from dasksphere._storage import journal
-from dasksphere._storage.buckets import all_of
 from dasksphere._storage.journal import ROOT_METADATA, Journal
 from dasksphere._storage.urls import WORKING, Location, reason
 from dasksphere.errors import StoreError
@@ -83,7 +82,7 @@ def latest_whole(target: Location) -> Location:
 
 def read_root(target: Location) -> tuple[Location, bytes | None]:
     """`latest_whole(target)`, and its root metadata if it has any in zarr's format 3."""
-    root, aside = all_of(target.child(ROOT_METADATA).read, partial(_root_aside, target))
+    root, aside = target.all_of(target.child(ROOT_METADATA).read, partial(_root_aside, target))
     if found := Journal.parse(root):
         return found.old_group(target), None if found.root is None else found.root.encode()
     if aside and not root and not any(target.child(name).stamp() for name in FORMAT_2_ROOTS):
@@ -154,7 +153,10 @@ def _copy_into_place(
 ) -> None:
     found: list[object] = []
     journal.commit(
-        draft, target, keep, lambda: found.extend(all_of(partial(latest_whole, target), check))
+        draft,
+        target,
+        keep,
+        lambda: found.extend(target.all_of(partial(latest_whole, target), check)),
     )
     if previous(target) in found:
         discard(previous(target))

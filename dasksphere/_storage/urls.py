@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -107,6 +107,10 @@ class Location:
 
     def child(self, name: str) -> Self:
         return self.beside(f"/{name}")
+
+    def all_of(self, *calls: Callable[[], Any]) -> list[Any]:
+        """The result of each call: at the same time, where each is a wait for a request."""
+        return [call() for call in calls] if self.is_local else buckets.all_of(*calls)
 
     def read(self, span: slice = slice(None)) -> bytes | None:
         """The bytes `span` of this file, or None if there is no such file."""

@@ -21,13 +21,17 @@ def feeding(op: Operator) -> Operator:
     return replace(op, matrix=op.matrix.streamed())
 
 
+def is_holdable(nbytes: float, op: Operator) -> bool:
+    """Whether so many bytes are small beside the budget of `op`."""
+    return nbytes <= _HELD_SHARE * op.matrix.layout.resources.memory
+
+
 def held_if_small(array: Array, op: Operator, count: int) -> Array:
     """`array`, computed only once if `count` of its size are small beside the budget of `op`.
 
     A larger one is computed again whenever it is read, as any lazy array is.
     """
-    budget = op.matrix.layout.resources.memory
-    if not is_lazy(array) or count * array.nbytes > _HELD_SHARE * budget:
+    if not (is_lazy(array) and is_holdable(count * array.nbytes, op)):
         return array
     held = run_once(np.asarray, array, name="hold", estimate=lambda: Cost(held=int(array.nbytes)))
     return as_array(held, array.shape, array.dtype)

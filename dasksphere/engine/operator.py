@@ -237,7 +237,7 @@ class Operator:
         each = self._of_rows(function, per_sample, raw, tile_size, takes_sparse)
         demand = self._demand(sum_size, scratch, work, takes_sparse)
         return self.matrix.total(
-            self.matrix.layout.slim_rows, partial(kernels.reduce_tiles, each, reduce),
+            self.matrix.layout.rows_for(tile_size), partial(kernels.reduce_tiles, each, reduce),
             *per_sample, *shared, demand=demand, reduce=reduce,
         )  # fmt: skip
 

@@ -20,8 +20,12 @@ from dasksphere.engine._costs import Cost, Costed
 from dasksphere.engine._eigen import direct
 from dasksphere.engine._math import gram
 from dasksphere.engine._math.sums import CrossProduct
+from dasksphere.engine._passes.blocks import ColumnMap
+from dasksphere.engine._passes.matrix import Matrix
 from dasksphere.engine._passes.model import DOUBLE_RATE
+from dasksphere.engine._sources.base import ArraySource
 from dasksphere.engine.checkpoint import Checkpoint
+from dasksphere.engine.holding import is_holdable
 from dasksphere.engine.iteration import USUAL_PASSES, iterate, run_once
 from dasksphere.engine.lazy import Array, Deferred, array_of, as_array, defer, evaluate
 from dasksphere.engine.operator import GRAM_SAMPLES, Operator
@@ -30,6 +34,7 @@ from dasksphere.errors import ConvergenceError
 
 T = TypeVar("T")
 SMALL = 2**20  # values, up to which data are gathered
+_MIDDLING = 8  # times that, up to which an iteration gathers them as they are stored
 _FEW_PASSES = 2
 _CHEAP_GRAM = 256  # samples, up to which their Gram matrix costs no more than a read
 _GRAM_RESOLUTION = 1e-7  # inner products keep only half of the digits of a short distance
@@ -118,13 +123,19 @@ class Span:
 
         The points in a `ConvergenceError` are lifted.
         """
-        if self._rows is None:
+        op, rows = self.op, self._rows
+        if rows is None and not _is_middling(op):
             return iterate(
-                function, self.op, self.included, *args,
+                function, op, self.included, *args,
                 name=name, passes=passes, work=work, scratch=scratch, sum_size=sum_size,
             )  # fmt: skip
-        seconds = passes * work * self._rows.size / DOUBLE_RATE
-        estimate = partial(Cost, seconds=seconds, memory=2 * int(self._rows.nbytes) + scratch)
+        if rows is None:
+            rows = op.map_rows(np.asarray, raw=True, shape=(op.p,), dtype=op.stored_dtype)
+        seconds = passes * work * rows.size / DOUBLE_RATE
+        estimate = partial(Cost, seconds=seconds, memory=2 * int(rows.nbytes) + scratch)
+        if self._rows is None:
+            given = op.matrix.frame, op.unit, op.weights, rows, self.included, *args
+            return run_once(_on_stored_rows, function, *given, name=name, estimate=estimate)
         bare, method = replace(self, _rows=None, _root=None), self._in_memory(function)
         arguments = bare, self._root, method, self._rows, *args
         return run_once(_lifting_failure, *arguments, name=name, estimate=estimate)
@@ -198,6 +209,26 @@ def _gram_is_cheaper(op: Operator, passes: int) -> bool:
     return direct.fits(op, "samples") and direct.seconds(op, "samples") < in_blocks * (
         1 - op.n / op.p
     )
+
+
+def _is_middling(op: Operator) -> bool:
+    """Whether scheduling a pass over lazy data would take longer than making it."""
+    frame, layout = op.matrix.frame, op.matrix.layout
+    is_plain = frame.mask is None and frame.scale is None and not op.is_sparse
+    is_small = op.n * op.p <= _MIDDLING * SMALL and is_holdable(2 * layout.nbytes, op)
+    return op.is_lazy and is_plain and is_small
+
+
+def _on_stored_rows(
+    function: Callable[..., T],
+    frame: ColumnMap,
+    unit: bool,
+    weights: np.ndarray | None,
+    rows: np.ndarray,
+    *args: Any,
+) -> T:
+    matrix = Matrix.of(ArraySource(rows.reshape(-1, *frame.shape)), frame)
+    return function(Operator(matrix, unit, weights), *args)
 
 
 def _lifting_failure(

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dasksphere.io._tables.header import is_id_name
 
@@ -32,6 +34,13 @@ def bids_entities(key: str, ids: Sequence[str]) -> list[str] | None:
     files = [name.partition(":")[0] for name in ids]
     found = {name: match[0] if (match := BIDS[key].search(name)) else "" for name in set(files)}
     return list(map(found.__getitem__, files))
+
+
+def are_bids_subjects(ids: pd.Index) -> bool:
+    """Whether each ID names a subject and nothing else, so that none needs to be searched."""
+    names = pa.array(ids.astype(str))
+    is_label = pc.ascii_is_alnum(pc.utf8_slice_codeunits(names, len("sub-")))
+    return pc.all(pc.and_(pc.starts_with(names, "sub-"), is_label)).as_py()
 
 
 def people_in(columns: Mapping[str, Any]) -> list[str] | None:

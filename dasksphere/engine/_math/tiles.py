@@ -89,7 +89,8 @@ class Tile:
     def exact_times(self, rows: np.ndarray) -> np.ndarray:
         """rows @ self in float64, a few of the tile's rows at a time."""
         product, scratch = rows @ self.left @ self.right, Scratch()
-        for part in row_tiles(*self.values.shape, least=max(len(rows), _LEAST_DEPTH)):
+        height, width = self.values.shape
+        for part in row_tiles(height, width, least=max(len(rows), _LEAST_DEPTH)):
             product += rows[:, part] @ scratch.converted(self.values[part], self.left.dtype)
         return product
 

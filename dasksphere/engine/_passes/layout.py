@@ -174,6 +174,15 @@ class Layout:
         """For functions of single samples, whose blocks become the chunks of their results."""
         return self._spanning(self._feature_axes, (0,), 1)
 
+    def rows_for(self, tile_size: int) -> Grid:
+        """`slim_rows`, joined in an array in memory for a function that asks for larger tiles.
+        Its threads would otherwise spend their time waiting for the interpreter."""
+        grid = self.slim_rows
+        if self.chunk_bytes or self.density or tile_size <= prod(grid.sides):
+            return grid
+        share = prod(grid.sides) * ceil(len(grid) / self.lanes)
+        return grid.merged([0], min(tile_size, share))
+
     @cached_property
     def columns(self) -> Grid:
         return self._spanning((0,), self._feature_axes, _THICKNESS)

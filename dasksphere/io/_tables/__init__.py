@@ -18,7 +18,13 @@ from dasksphere.io._tables.header import UNNAMED, is_id_name
 from dasksphere.io._tables.parse import Missing, load_table
 from dasksphere.io._tables.table import Table
 from dasksphere.io._text import unescape_formula
-from dasksphere.io._visits import SUBJECTS_COORD, bids_entities, people_in, repeated_subjects
+from dasksphere.io._visits import (
+    SUBJECTS_COORD,
+    are_bids_subjects,
+    bids_entities,
+    people_in,
+    repeated_subjects,
+)
 from dasksphere.labels._subjects import SUBJECTS_MARK
 from dasksphere.labels.spaces import SPACE_MARK
 
@@ -114,9 +120,11 @@ def read_table(
 
 def _with_subjects(array: xr.DataArray, samples: FileSamples) -> xr.DataArray:
     """Marked as `ingest` marks them."""
-    labels, people = array.indexes["sample"], people_in(samples.details)
+    labels = array.indexes["sample"]
     is_bids = "sub-" in str(labels[0])
-    if people or is_bids:
+    if is_bids and samples.index is None and are_bids_subjects(labels):  # IDs are all different
+        return array
+    if (people := people_in(samples.details)) or is_bids:
         ids = labels.astype(str).tolist()
         if subjects := repeated_subjects(ids, bids_entities("sub", ids), people):
             mark = {SUBJECTS_MARK: free_name(SUBJECTS_COORD, array.coords)}

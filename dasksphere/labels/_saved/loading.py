@@ -7,7 +7,7 @@ from typing import Any
 import zarr
 
 from dasksphere._storage import replacing
-from dasksphere._storage.buckets import Stamp, all_of, together
+from dasksphere._storage.buckets import Stamp, together
 from dasksphere._storage.identity import IDENTITY
 from dasksphere._storage.nodes import Node, read_nodes, read_root_node
 from dasksphere._storage.urls import Location
@@ -65,7 +65,7 @@ def _header(root: Node) -> dict[str, Any]:
 
 def _require_same_save(location: Location, root: Node, written: list[Stamp | None]) -> None:
     """Results of format 1 have no identity, but their files have stamps."""
-    now, stamps = all_of(
+    now, stamps = location.all_of(
         partial(read_root_node, location), partial(root.folder.stamps, [replacing.ROOT_METADATA])
     )
     if now is None or now.attrs != root.attrs or stamps != written:
@@ -86,7 +86,8 @@ def _read_arrays(root: Node, header: Mapping[str, Any]) -> dict[str, Array]:
             return ZarrSource.of(array, folder).as_array()
         return ZarrChunks(array, folder, sparse=False).read_all()
 
-    return dict(zip(arrays, together(read, arrays), strict=True))
+    needs_threads = root.folder.is_remote or total > writing.CHUNK_BYTES
+    return dict(zip(arrays, (together if needs_threads else map)(read, arrays), strict=True))
 
 
 def _checked(node: Node | None, entry: Mapping[str, Any], root: Node) -> zarr.Array:

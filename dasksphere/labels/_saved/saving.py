@@ -8,7 +8,6 @@ from typing import Any
 
 import dasksphere
 from dasksphere._storage import buckets, replacing
-from dasksphere._storage.buckets import all_of, together
 from dasksphere._storage.identity import new_identity
 from dasksphere._storage.urls import Location
 from dasksphere.engine._passes.resources import active_client
@@ -49,7 +48,9 @@ def require_target(target: Location, overwrite: bool, origin: Location | None) -
             f"{target.name} overlaps the data's own store, {origin.name}. Save elsewhere."
         )
     with target.errors("write"):
-        all_of(partial(_require_free, target, overwrite), partial(_require_outside_stores, target))
+        target.all_of(
+            partial(_require_free, target, overwrite), partial(_require_outside_stores, target)
+        )
 
 
 def _require_outside_stores(target: Location) -> None:
@@ -60,12 +61,13 @@ def _require_outside_stores(target: Location) -> None:
 
     folders = list(PurePosixPath(target.path).parents)[:-1]
     names = (replacing.ROOT_METADATA, *replacing.FORMAT_2_ROOTS)
-    if any(together(exists, (f"{folder}/{name}" for folder in folders for name in names))):
+    checks = (partial(exists, f"{folder}/{name}") for folder in folders for name in names)
+    if any(target.all_of(*checks)):
         raise StoreError(f"{target.name} lies inside another zarr store. Save beside it.")
 
 
 def _require_free(target: Location, overwrite: bool) -> None:
-    is_file, entries, (existing, root) = all_of(
+    is_file, entries, (existing, root) = target.all_of(
         target.stamp, target.entries, partial(replacing.read_root, target)
     )
     if is_file:

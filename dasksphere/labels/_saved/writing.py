@@ -15,7 +15,6 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore, StorePath
 
 from dasksphere._storage import replacing
-from dasksphere._storage.buckets import all_of
 from dasksphere._storage.identity import IDENTITY
 from dasksphere._storage.urls import Location
 from dasksphere.engine.lazy import Array, evaluate
@@ -63,7 +62,7 @@ def write_group(
             warnings.filterwarnings("ignore", "Consolidated metadata")
             zarr.consolidate_metadata(group.store)
     writes += [partial(draft.child(key).write, data.to_bytes()) for key, data in documents.items()]
-    uninterrupted(all_of, *writes)
+    uninterrupted(draft.all_of, *writes)
     evaluate(*lazy)
 
 
