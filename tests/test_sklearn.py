@@ -20,6 +20,7 @@ from tests.support import cohort_like, dense_truth
 def as_landmarks(table):
     """Each row as the heights of a line of points in the plane: x1, y1, x2, ..."""
     heights = np.pad(table, [(0, 0), (2, 0)])
+    heights[:, 1] = 50  # a peak, or opposite rows would be mirror images
     along = np.broadcast_to(10 * np.arange(heights.shape[1], dtype=heights.dtype), heights.shape)
     return np.stack([along, heights], axis=-1).reshape(len(table), -1)
 

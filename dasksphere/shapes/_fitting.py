@@ -26,8 +26,9 @@ from dasksphere.shapes._specimens import PAIRS_REMEDY
 _USUAL_PASSES = 6
 _MOST_STARTS = 16  # specimens, of which the most complete is the first mean
 # Diffuse or nearly flat shapes take either hand by chance, and gain about their own variance from
-# a reflection. A specimen that was recorded in a mirror gains many times that.
-_MIRROR_GAIN = 9
+# a reflection. A specimen that was recorded in a mirror gains several times that.
+_MIRROR_GAIN = 3
+_SIMPLEX_GAIN = 9  # triangles and tetrahedra gain more by chance
 _ROUGH_TOL = 1e-3
 _MOST_NAMED = 10
 
@@ -121,7 +122,8 @@ def _find_mean(
 
 def mirror_limit(found: FoundMean) -> float:
     """The gain from a reflection past which a specimen is plainly a mirror image."""
-    return _MIRROR_GAIN * found.squares
+    k, m = found.mean.shape
+    return (_MIRROR_GAIN if k > m + 1 else _SIMPLEX_GAIN) * found.squares
 
 
 def _require_one_hand(

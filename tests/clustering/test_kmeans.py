@@ -63,6 +63,22 @@ def test_single_precision_does_not_drift_in_a_large_cluster(monkeypatch):
     assert_allclose(dsp.kmeans(x, 1).centers[0], unit(unit(x.astype(float)).sum(axis=0)), atol=1e-7)
 
 
+def test_middling_lazy_data_are_clustered_in_one_task_after_one_read(monkeypatch):
+    x = clusters((400, 300, 200))[0].astype("f4")
+    monkeypatch.setattr(span, "SMALL", x.size // 2)
+    monkeypatch.delattr(span, "iterate")
+    data = Counted(x, (250, 3))
+    with nothing_computed():
+        lazy = dsp.kmeans(data.array, 3, init=x[::400])
+    labels = lazy.labels.values
+    assert data.passes == dsp.plan(dsp.kmeans(data.array, 3, init=x[::300])).passes == 1
+    assert_array_equal(labels, np.repeat(range(3), (400, 300, 200)))
+    x[7, 4] = np.nan
+    named = xr.DataArray(x, {"subject": np.arange(900) + 100}, ("subject", "feature")).chunk()
+    with pytest.raises(dsp.InputError, match="Sample 107 holds NaN at feature position 4"):
+        dsp.kmeans(named, 3, init=x[::400]).compute()
+
+
 def test_an_empty_cluster_starts_again():
     x, truth = clusters()
     assert_array_equal(dsp.kmeans(x, 3, init=[x[0], x[50], -np.ones(6)]).labels, truth)

@@ -135,6 +135,17 @@ def test_a_statistic_refuses_mirror_images_that_it_would_align(m, count):
         dsp.procrustes(x)
 
 
+@pytest.mark.parametrize("name", ["morphometrics/hummingbirds", "digit3"])
+def test_a_mirror_image_of_a_slender_or_variable_shape_is_refused(shared_data, name):
+    x = np.load(shared_data / f"{name}.npz")["x"].astype(float)
+    model = dsp.procrustes(x)
+    x[3, :, 0] *= -1
+    with pytest.raises(dsp.InputError, match=r"1 of \d+ specimens .*Sample 3"):
+        dsp.procrustes(x)
+    with pytest.raises(dsp.InputError, match="mirror"):
+        model.align(x[3:5])
+
+
 @pytest.mark.parametrize("last", [0.2, np.nan])
 def test_sizes_need_one_unit(last):
     x = with_labels(specimens(4)[1]).assign_attrs(scaling="none")
