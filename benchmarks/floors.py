@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 import numcodecs
@@ -12,6 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.cases.decomposition import SQUARE_TILES, TALL_TILES, WIDE_TILES
 from benchmarks.pages import figure, publish, table
+from dasksphere.engine._math.scratch import Scratch
+from dasksphere.engine._math.tiles import single_tile
 
 STORES = {"Wide": WIDE_TILES["large"], "Tall": TALL_TILES["large"], "Square": SQUARE_TILES["large"]}
 THREADS, ROUNDS = len(os.sched_getaffinity(0)), 3
@@ -19,11 +22,11 @@ DEPTH, VECTORS = 4096, 20
 SETTLING_SECONDS = 5  # after which a virtual machine has given freed memory back to its host
 
 
-def seconds(work, settling=0):
-    """`work(thread)` does one thread's share."""
+def seconds(work, prepare=lambda: None):
+    """`work(thread)` does one thread's share. `prepare` is off the clock."""
     times = []
     for _ in range(ROUNDS):
-        time.sleep(settling)
+        prepare()
         with ThreadPoolExecutor(THREADS) as pool, threadpool_limits(1):
             start = time.perf_counter()
             list(pool.map(work, range(THREADS)))
@@ -31,28 +34,38 @@ def seconds(work, settling=0):
     return median(times)
 
 
-def decoding(store):
-    encoded = [np.fromfile(path, np.uint8) for path in store.files()]
+def reading(store):
+    """Into memory that is used again and again."""
     chunks = np.ones((THREADS, *store.chunks), np.float32)
+    encoded = np.ones((THREADS, 2 * chunks[0].nbytes), np.uint8)
 
     def work(thread):
-        for each in encoded[thread::THREADS]:
-            numcodecs.Zstd().decode(each, chunks[thread])
+        for path in store.files()[thread::THREADS]:
+            with path.open("rb", buffering=0) as file:
+                size = file.readinto(encoded[thread])
+            numcodecs.Zstd().decode(encoded[thread, :size], chunks[thread])
 
     return seconds(work)
 
 
-def multiplying(store, product, dtype):
+def on_tiles(store, step, dtype=np.float32, level=0):
     """One tile for each thread, scaled up to the store."""
     side, across = sorted(store.shape)
-    tiles = np.random.default_rng(0).integers(-99, 99, (THREADS, side, DEPTH), "i1").astype(dtype)
-    return seconds(lambda thread: product(tiles[thread])) * across / (THREADS * DEPTH)
+    noise = np.random.default_rng(0).integers(-99, 99, (THREADS, side, DEPTH), np.int8)
+    tiles = np.empty(noise.shape, dtype)
+    fill = partial(np.add, noise, tiles.dtype.type(level), out=tiles)
+    return seconds(lambda thread: step(tiles[thread]), fill) * across / (THREADS * DEPTH)
 
 
 def holding(store):
     size = np.prod(store.shape) // THREADS
     kept = []  # freed memory would be quick to get again
-    return seconds(lambda _: kept.append(np.ones(size, np.float32)), SETTLING_SECONDS)
+    settle = partial(time.sleep, SETTLING_SECONDS)
+    return seconds(lambda _: kept.append(np.ones(size, np.float32)), settle)
+
+
+def split(tile):
+    return single_tile(tile, None, Scratch(), overwrite=True)
 
 
 def thin_product(tile):
@@ -61,11 +74,12 @@ def thin_product(tile):
 
 def row(name, store):
     steps = {
-        "Decoding it once": decoding(store),
+        "One read": reading(store),
         "New memory to hold it": holding(store),
-        "Its smaller product, float32": multiplying(store, lambda tile: tile @ tile.T, np.float32),
-        "The same, 8 bits": multiplying(store, numkong.dots_symmetric, np.int8),
-        f"A product with {VECTORS} vectors": multiplying(store, thin_product, np.float32),
+        "Splitting off the mode": on_tiles(store, split, level=3000),
+        "Its smaller product, float32": on_tiles(store, lambda tile: tile @ tile.T),
+        "The same, 8 bits": on_tiles(store, numkong.dots_symmetric, np.int8),
+        f"A product with {VECTORS} vectors": on_tiles(store, thin_product),
     }
     return {"Store": f"{name}, {store.label}"} | {step: figure(s) for step, s in steps.items()}
 
