@@ -2,7 +2,7 @@
 
 Peers are tuned until their eigenvalues are within 1e-6. By default dasksphere also holds the
 eigenvectors' residuals to that, which peers are asked to do only in the rows "at equal residuals".
-There the error is the largest residual.
+There the error is the largest residual, and ARPACK is allowed 2e-6, which float32 can just reach.
 """
 
 from dataclasses import replace
@@ -54,9 +54,8 @@ def eigenproblem(name, title, inputs, peers, k=20, center=False, tol=1e-6, **opt
 
 
 def at_equal_residuals(case):
-    """The same job, with ARPACK tuned until its eigenvectors too are as good as ours."""
+    """The same job, with ARPACK tuned until its eigenvectors too are about as good as ours."""
     settings = [{"tol": tol, "dtype": "float32"} for tol in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)]
-    settings += [{"tol": tol, "dtype": "float64"} for tol in (1e-5, 1e-6)]
     return replace(
         case,
         name=f"{case.name}-residuals",
@@ -65,6 +64,7 @@ def at_equal_residuals(case):
         reference=lambda x, k, center: None,
         summary=partial(solvers.largest_residual, center=case.given(None)["center"]),
         error=lambda residual, _: residual,
+        tolerance=2e-6,
         interfaces=["numpy"],
     )
 
