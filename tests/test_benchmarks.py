@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -62,6 +63,11 @@ def test_peers_are_tuned_and_only_exact_ones_reach_the_manual(tmp_path, monkeypa
     assert "| rounded, digits=8 |" in page
     assert "wrong" not in page
     assert "stale" not in page
+
+    cases = {"shapes.roots": case, "shapes.other": replace(case, name="other", title="Other")}
+    later = tables.speed_text([replace(contest, case="shapes.other")], cases)
+    assert next(line for line in page.splitlines() if line.startswith("| Roots")) in later
+    assert "| Other" in later
 
 
 def test_a_cached_answer_depends_on_what_its_function_refers_to(monkeypatch):
