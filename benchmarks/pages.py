@@ -19,9 +19,8 @@ def table(rows, aligned=False):
 def published_rows(page):
     """The rows of the page's tables, as `table` was given them."""
     path, rows = PAGES / f"{page}.md", []
-    for found in re.findall(
-        r"(?:^\|.*\n)+", path.read_text("utf-8") if path.exists() else "", re.M
-    ):
+    text = path.read_text("utf-8") if path.exists() else ""
+    for found in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
         names, _, *lines = (
             [c.strip() for c in line.split("|")[1:-1]] for line in found.splitlines()
         )

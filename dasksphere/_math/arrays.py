@@ -40,6 +40,12 @@ def hermitian_product(rows: np.ndarray) -> np.ndarray:
     return (real @ real.T + imag @ imag.T) + 1j * (mixed - mixed.T)
 
 
+def centered_gram(gram: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    centered = gram - shares @ gram
+    centered -= (centered @ shares)[:, None]
+    return centered
+
+
 def real_width(values: NDArray | np.dtype) -> int:
     """The real numbers in each entry: two for complex values, and otherwise one."""
     dtype = values if isinstance(values, np.dtype) else values.dtype

@@ -123,22 +123,24 @@ class Span:
 
         The points in a `ConvergenceError` are lifted.
         """
-        op, rows = self.op, self._rows
-        if rows is None and not _is_middling(op):
-            return iterate(
-                function, op, self.included, *args,
-                name=name, passes=passes, work=work, scratch=scratch, sum_size=sum_size,
-            )  # fmt: skip
-        if rows is None:
+        op = self.op
+
+        def once(rows: Array, *call: Any) -> Deferred[T]:
+            seconds = passes * work * rows.size / DOUBLE_RATE
+            estimate = partial(Cost, seconds=seconds, memory=2 * int(rows.nbytes) + scratch)
+            return run_once(*call, *args, name=name, estimate=estimate)
+
+        if (rows := self._rows) is not None:
+            bare, method = replace(self, _rows=None, _root=None), self._in_memory(function)
+            return once(rows, _lifting_failure, bare, self._root, method, rows)
+        if _is_middling(op):
             rows = op.map_rows(np.asarray, raw=True, shape=(op.p,), dtype=op.stored_dtype)
-        seconds = passes * work * rows.size / DOUBLE_RATE
-        estimate = partial(Cost, seconds=seconds, memory=2 * int(rows.nbytes) + scratch)
-        if self._rows is None:
-            given = op.matrix.frame, op.unit, op.weights, rows, self.included, *args
-            return run_once(_on_stored_rows, function, *given, name=name, estimate=estimate)
-        bare, method = replace(self, _rows=None, _root=None), self._in_memory(function)
-        arguments = bare, self._root, method, self._rows, *args
-        return run_once(_lifting_failure, *arguments, name=name, estimate=estimate)
+            stored = op.matrix.frame, op.unit, op.weights, rows
+            return once(rows, _on_stored_rows, function, *stored, self.included)
+        return iterate(
+            function, op, self.included, *args,
+            name=name, passes=passes, work=work, scratch=scratch, sum_size=sum_size,
+        )  # fmt: skip
 
     def sketch(self, positions: np.ndarray) -> Array:
         """Short rows with about the inner products of the samples at rising `positions`.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksphere._math.arrays import squared_lengths
+from dasksphere._math.arrays import centered_gram, squared_lengths
 from dasksphere._math.tolerances import EPS
 from dasksphere.decomposition._math import eigenbasis
 from dasksphere.decomposition._math.bulk import Bulk
@@ -71,7 +71,7 @@ def from_leading(
     some = np.arange(0, len(gram), -(-len(gram) // _MOST_IN_BULK))
     residual = gram[np.ix_(some, some)] - gram_scores[some] @ gram_scores[some].conj().T
     if problem.center:
-        residual = eigenbasis.centered_gram(residual, np.full(len(some), 1 / len(some)))
+        residual = centered_gram(residual, np.full(len(some), 1 / len(some)))
     apart = (some // RUN)[:, None] != some // RUN  # neighbours may be related
     bulk = Bulk.measured(remainders / problem.n, problem.n, residual, apart)
     return ScoredSamples(problem, values, scores, None, rest, remainders, bulk)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from dasksphere._math.arrays import centered_gram
 from dasksphere._math.tolerances import EPS, TINY
 
 
@@ -30,12 +31,6 @@ def from_rows(rows: np.ndarray, shares: np.ndarray, center: bool) -> tuple[np.nd
     scatter = (rows.T * shares) @ rows.conj()
     values, vectors = from_scatter(scatter)
     return values, rows @ vectors.conj().T
-
-
-def centered_gram(gram: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    centered = gram - shares @ gram
-    centered -= (centered @ shares)[:, None]
-    return centered
 
 
 def eigh_in_place(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtr
 
+from dasksphere._math.arrays import centered_gram
 from dasksphere._math.tolerances import TINY
 
 JUDGED_STEPS = 512  # of a long series
@@ -31,9 +32,8 @@ class Autocorrelation(NamedTuple):
 
     @classmethod
     def about_mean(cls, gram: np.ndarray, steps: np.ndarray) -> Self:
-        centred = gram.real - gram.real.mean(axis=0)
-        centred -= centred.mean(axis=1, keepdims=True)
-        return cls.of(centred, steps, np.full((len(steps), 1), len(steps) ** -0.5))
+        shares = np.full(len(steps), 1 / len(steps))
+        return cls.of(centered_gram(gram.real, shares), steps, np.sqrt(shares)[:, None])
 
     @property
     def pvalue(self) -> float:

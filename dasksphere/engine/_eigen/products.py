@@ -168,10 +168,10 @@ def cross_product(matrix: Matrix, tiling: Tiling) -> Deferred[CrossProduct]:
 def refined_product(
     matrix: Matrix, tiling: Tiling, request: Deferred[RefinementRequest | None]
 ) -> Deferred[CrossProduct | None]:
-    """In float64. Its tasks read nothing if `request` turns out to be None."""
+    """With a float64 `tiling`. Its tasks read nothing if `request` turns out to be None."""
     if request is None:
         return None
-    return _cross_product(matrix, replace(tiling, single=False, in_bytes=False), request)
+    return _cross_product(matrix, tiling, request)
 
 
 def _cross_product(matrix: Matrix, tiling: Tiling, request: object) -> Any:

@@ -52,7 +52,6 @@ def association(
     if steps is not None and _is_autocorrelated(x, steps) and _is_autocorrelated(y, steps):
         return Association(_pvalue(fixed, moved, _shifts(steps, count, seed, batch)), True)
     subjects = np.arange(len(x)) if subjects is None else subjects
-    moved = moved[np.argsort(subjects, stable=True)]
     return Association(_pvalue(fixed, moved, _exchanges(subjects, count, seed, batch)), False)
 
 
@@ -75,7 +74,7 @@ def _shifts(steps: np.ndarray, count: int, seed: int, batch: int) -> Iterator[np
 
 
 def _exchanges(subjects: np.ndarray, count: int, seed: int, batch: int) -> Iterator[np.ndarray]:
-    """The same by permutation, as places among the samples sorted by subject.
+    """The same by permutation.
 
     A subject's samples move together and in order, to a subject that has as many.
     """
@@ -85,7 +84,7 @@ def _exchanges(subjects: np.ndarray, count: int, seed: int, batch: int) -> Itera
     permutations = Permutations(np.unique(sizes, return_inverse=True)[1], count, seed)
     places = starts[None].astype(np.min_scalar_type(n))
     for (firsts,) in permutations.of(places, batch * len(starts)):
-        yield firsts if len(starts) == n else firsts[:, subjects] + visits
+        yield by_subject[firsts if len(starts) == n else firsts[:, subjects] + visits]
 
 
 def _pvalue(fixed: np.ndarray, moved: np.ndarray, orders: Iterable[np.ndarray]) -> float:
