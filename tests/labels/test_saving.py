@@ -317,8 +317,10 @@ def test_ctrl_c_during_a_write_leaves_no_draft(tmp_path, monkeypatch, wrap):
             return await write(store, key, value)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.2)
-        await write(store, key, value)
-        return written.set()
+        try:
+            return await write(store, key, value)
+        finally:  # the write fails if another task is deleting the draft just then
+            written.set()
 
     monkeypatch.setattr(zarr.storage.LocalStore, "set", interrupted)
     monkeypatch.setattr(zarr.storage.LocalStore, "_supports_sync_io", False, raising=False)
