@@ -12,6 +12,7 @@ from dasksphere.engine._eigen.products import Side
 from dasksphere.engine._eigen.schemes import allowance, size_of
 from dasksphere.engine._math import gram, leading, scatter
 from dasksphere.engine._math.spectra import Components
+from dasksphere.engine._passes.blas_threads import Limited
 from dasksphere.engine._passes.layout import GRAM_COPIES
 from dasksphere.engine._passes.model import DOUBLE_RATE, overhead_bytes
 from dasksphere.engine.lazy import Deferred, defer
@@ -19,17 +20,22 @@ from dasksphere.engine.operator import SINGLE_TOL, Operator
 from dasksphere.errors import InputError
 
 ROUTES: dict[Side, str] = {"samples": "gram", "features": "scatter"}
+# Seconds on one thread. After each call BLAS's threads spin for about half as long, on the cores
+# that the next pass needs.
+_WORTH_THREADS = 0.2
 
 
 def components(op: Operator, side: Side, k: int, center: bool, tol: float) -> Deferred[Components]:
     problem, size = op.problem(center), size_of(op, side)
     solver: Any = gram if side == "samples" else scatter
     product = op.gram_product(tol) if side == "samples" else op.scatter_product(tol)
-    estimate = partial(replace, factoring_cost(op, size, k), route=ROUTES[side])
-    basis = defer(Costed(solver.eigenbasis, estimate), product, problem, k)
+    cost = factoring_cost(op, size, k)
+    threads = 1 if cost.seconds < _WORTH_THREADS else None
+    estimate = partial(replace, cost, route=ROUTES[side])
+    basis = defer(Costed(Limited(solver.eigenbasis, threads), estimate), product, problem, k)
     request = defer(solver.refinement, product, basis, problem, k, op.eigenvalue_tol(tol))
     again = products.refined_product(op.matrix, op.tiling(side, single=False), request)
-    return defer(solver.components, product, basis, request, again, problem, k)
+    return defer(Limited(solver.components, threads), product, basis, request, again, problem, k)
 
 
 def factoring_cost(op: Operator, size: int, count: int | None = None) -> Cost:

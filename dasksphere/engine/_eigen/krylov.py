@@ -25,6 +25,7 @@ from dasksphere.engine._math.lanczos import (
     steps_to_converge,
 )
 from dasksphere.engine._math.spectra import Components, Eigenbasis
+from dasksphere.engine._passes.blas_threads import blas_limited
 from dasksphere.engine._passes.blocks import ColumnMap
 from dasksphere.engine._passes.heap import hand_back
 from dasksphere.engine.checkpoint import Checkpoint
@@ -96,7 +97,8 @@ def _solve(
     if run.data.op.matrix.persisted:
         op = op.on(run.data.op.matrix.leaving(0))
     if not run.is_rounded() and not run.may_hide_ties():
-        return run.solution()
+        with blas_limited(run.data.blas_threads):
+            return run.solution()
     groups: Sequence[Sequence[Wanted]] = [wanted]
     if not run.is_rounded():
         attempt = replace(attempt, narrowest=len(wanted[0].tols))
@@ -184,13 +186,16 @@ class _Run:
         self._targets = [self._target(each) for each in wanted]
         is_rough = isinstance(data, Triangle) or data.scheme.tiling.single
         self._grades = len(wanted) == 1 and not is_rough
-        self._lanczos = BlockLanczos(self._targets, width, capacity, self._precision, self._grades)
+        self._lanczos = BlockLanczos(
+            self._targets, width, capacity, self._precision, self._grades, data.long_rows
+        )
         if state is None:
             start = start * self._roots / self._lengths if self._on_samples else start
             start /= np.abs(start).max() or 1.0
             found = self._searched() if data.scheme.searches else None
-            start = principal_rows(start, width) if found is None else found
-            self._lanczos.start(start, self._first_vector())
+            with blas_limited(data.blas_threads):
+                start = principal_rows(start, width) if found is None else found
+                self._lanczos.start(start, self._first_vector())
         else:
             self._lanczos.resume(state)
 
@@ -200,6 +205,10 @@ class _Run:
 
     def iterate(self, should_stop: Callable[[], bool]) -> bool:
         """Whether it came to an end by itself."""
+        with blas_limited(self.data.blas_threads):
+            return self._iterate(should_stop)
+
+    def _iterate(self, should_stop: Callable[[], bool]) -> bool:
         lanczos = self._lanczos
         while not should_stop():
             lanczos.step(self._times(lanczos.block))

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from operator import call
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,10 +13,12 @@ from dasksphere.engine._costs import Cost
 from dasksphere.engine._eigen import products
 from dasksphere.engine._eigen.products import SpanningTile, Survey, Tiling
 from dasksphere.engine._eigen.schemes import Scheme
+from dasksphere.engine._math.long_rows import LongRows
 from dasksphere.engine._math.sums import CrossProduct, Rounding, band_times
 from dasksphere.engine._passes.admission import TaskLimits
 from dasksphere.engine._passes.blocks import Block, Positions
 from dasksphere.engine._passes.jobs import Reduction, combine
+from dasksphere.engine._passes.threads import in_threads
 from dasksphere.engine.lazy import Layer, array_of, defer, evaluate, is_lazy, value_of
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class Multiplier(ABC):
     def __init__(self, scheme: Scheme) -> None:
         self.scheme, self.op = scheme, scheme.op.persist()
         self._threads = self.op.matrix.layout.resources.threads
+        self._parts_here = 0  # of the matrix, which this process's threads share out
 
     @abstractmethod
     def survey(self, vectors: np.ndarray) -> tuple[np.ndarray, DataSums]:
@@ -49,6 +51,18 @@ class Multiplier(ABC):
 
     @abstractmethod
     def times(self, vectors: np.ndarray, origin: np.ndarray | None) -> np.ndarray: ...
+
+    @property
+    def blas_threads(self) -> int | None:
+        """One, where our own threads share all the work: those of BLAS would spin beside them."""
+        return 1 if self._parts_here >= self._threads else None
+
+    @property
+    def long_rows(self) -> LongRows:
+        """For the algebra on the basis."""
+        if self.blas_threads is None:
+            return LongRows()
+        return LongRows(self._threads, partial(in_threads, threads=self._threads))
 
     def lift(self, weights: np.ndarray) -> np.ndarray:
         """(k, p): as `Operator.lift`."""
@@ -85,6 +99,7 @@ class HeldTiles(OnePass):
         across = self.op.n * self.op.p // scheme.tiling.size(matrix.layout)
         thickness = min(across // (_JOBS_A_THREAD * self._threads) + 1, _THICKEST_HELD)
         self.tiles = value_of(matrix.total(grid, _hold_tiles, scheme.tiling.of(matrix), thickness))
+        self._parts_here = len(self.tiles)
 
     def lift(self, weights: np.ndarray) -> np.ndarray:
         if self.scheme.tiling.side == "features":
@@ -131,10 +146,11 @@ class Triangle(Multiplier):
             self._parts = self._formed(kernels)
         else:
             jobs = [partial(kernel, held.tiles) for kernel in kernels]
-            self._parts = list(_in_threads(jobs, self._threads))
+            self._parts = list(_run_here(jobs, self._threads))
             self.lift, self.inner = held.lift, held.inner  # type: ignore[method-assign]
         outlines = evaluate(*(defer(_outline, part) for part in self._parts))
         bands = [band for outline in outlines for band in outline.bands]
+        self._parts_here = 0 if is_lazy(*self._parts) else len(bands)
         self._sums = DataSums.of(outlines[-1].survey, self.op.n)
         self._probe = np.concatenate([band.probe for band in bands])
         self.rounding = Rounding(
@@ -220,11 +236,10 @@ def _joined(pieces: list[tuple[Positions, np.ndarray]], size: int) -> np.ndarray
     return whole
 
 
-def _in_threads(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
-    run = Reduction(call, TaskLimits(0.0, max(1, threads // len(jobs)))).run
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(partial(run, earlier=None), jobs)
+def _run_here(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
+    run: Callable[..., T] = Reduction(call, TaskLimits(0.0, max(1, threads // len(jobs)))).run
+    return in_threads([partial(run, job, None) for job in jobs], threads)
 
 
 def _sum_here(jobs: Sequence[Callable[[], T]], threads: int) -> T:
-    return reduce(partial(combine, np.add), _in_threads(jobs, threads))
+    return reduce(partial(combine, np.add), _run_here(jobs, threads))

@@ -15,11 +15,13 @@ from dasksphere._math.arrays import hermitian_product, squared_lengths
 from dasksphere._math.tile_sizes import row_tiles
 from dasksphere._math.tolerances import EPS, TINY
 from dasksphere.engine._math import spectra
+from dasksphere.engine._math.long_rows import LongRows
 
 _SVD_ROUNDING = 16 * EPS  # of a singular value
 _UNWANTED = 1e-2  # the weight of residuals that only fill up a block
 _MOST_REGRADINGS = 4
 _MOST_WHITENINGS = 12
+_UNSHARED = LongRows()
 
 
 class RitzTarget(NamedTuple):
@@ -52,11 +54,12 @@ class BlockLanczos:
         capacity: int,
         precision: float,
         grades: bool,
+        long: LongRows = _UNSHARED,
     ) -> None:
         """An eigenvalue may lose `precision` to rounding, relatively. With `grades`, that holds
         down to the rounding of an SVD, which takes one target, and products A (A* v) in float64."""
         self._targets, self._width, self._capacity = targets, width, capacity
-        self._precision, self._grades = precision, grades
+        self._precision, self._grades, self._long = precision, grades, long
         self._regradings, self._shift = 0, 0.0
         self.count = 0  # of vectors in the basis
 
@@ -102,7 +105,7 @@ class BlockLanczos:
         # Taking out the large parts first lets one sweep of the basis restore orthogonality.
         recent = slice(max(self.count - 2 * width - 1, 0), self.count)
         known = self._projected[self.count - width : self.count, recent] @ basis[recent]
-        self.block = orthonormal_extension(products[-width:] - known, basis)
+        self.block = orthonormal_extension(products[-width:] - known, basis, self._long)
 
     @property
     def has_converged(self) -> bool:
@@ -123,7 +126,7 @@ class BlockLanczos:
         wanted = np.vstack([ritz.mixing[: len(ritz.residuals)] for ritz in self.found])
         is_full = self.count + width > len(self._basis)
         self._before = self._shrink(len(self._basis) - width, wanted) if is_full else wanted
-        self.block = orthonormal_extension(directions, self._basis[: self.count])
+        self.block = orthonormal_extension(directions, self._basis[: self.count], self._long)
 
     def vectors(self, ritz: Ritz, count: int) -> np.ndarray:
         return ritz.mixing[:count] @ self._basis[: self.count]
@@ -152,8 +155,8 @@ class BlockLanczos:
         """The projection is left as rounding made it, so that it cancels in the residuals."""
         old, new = slice(0, self.count), slice(self.count, self.count + len(vectors))
         self._basis[new], self._products[new], self.count = vectors, products, new.stop
-        self._projected[new, : new.stop] = _overlaps(products, self._basis[: new.stop])
-        self._projected[old, new] = self._products[old] @ vectors.conj().T
+        self._projected[new, : new.stop] = self._long.overlaps(products, self._basis[: new.stop])
+        self._projected[old, new] = self._long.overlaps(self._products[old], vectors)
 
     def _solve(self, target: RitzTarget) -> Ritz:
         wanted, count = len(target.tols), self.count
@@ -165,8 +168,8 @@ class BlockLanczos:
         values, mixing = np.pad(values, (0, missing)), np.pad(mixing, [(0, missing), (skipped, 0)])
 
         leading = mixing[: wanted + self._width if target is self._targets[0] else wanted]
-        outside = leading @ self._products[:count]
-        outside -= (leading @ projected) @ self._basis[:count]
+        outside = self._long.mixed(leading, self._products[:count])
+        outside -= self._long.mixed(leading @ projected, self._basis[:count])
         lengths = np.sqrt(squared_lengths(outside))
         residuals = lengths[:wanted] / self._residual_scale(values[:wanted], target.tols)
         if count == outside.shape[1]:
@@ -222,12 +225,16 @@ class BlockLanczos:
         turn = np.linalg.qr(np.vstack([fixed, wanted, others, before]).T)[0].T
         turn[: len(fixed)] = fixed  # which QR may have negated
         old, new = slice(0, self.count), slice(0, len(turn))
-        for rows in (self._basis, self._products):
-            for columns in row_tiles(rows.shape[1], self.count):
-                rows[new, columns] = turn @ rows[old, columns]
-        self._projected[new, new] = _overlaps(self._products[new], self._basis[new])
+
+        def turn_in_place(own: slice) -> None:
+            for rows in (self._basis[:, own], self._products[:, own]):
+                for columns in row_tiles(rows.shape[1], self.count):
+                    rows[new, columns] = turn @ rows[old, columns]
+
+        self._long.by_columns(turn_in_place, len(turn), self._basis[old])
+        self._projected[new, new] = self._long.overlaps(self._products[new], self._basis[new])
         self.count = len(turn)
-        return _overlaps(wanted, turn)
+        return wanted @ turn.conj().T
 
 
 def least_capacity(wanted: int, width: int) -> int:
@@ -254,11 +261,9 @@ def _shifted_root(matrix: np.ndarray, shift: float) -> tuple[np.ndarray, float]:
     raise np.linalg.LinAlgError("The Krylov basis has lost its rank.")
 
 
-def _overlaps(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    return (vectors.conj() @ basis.T).conj()
-
-
-def orthonormal_extension(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
+def orthonormal_extension(
+    vectors: np.ndarray, basis: np.ndarray, long: LongRows = _UNSHARED
+) -> np.ndarray:
     """As many orthonormal rows, orthogonal to `basis`, whose span with it holds `vectors`.
 
     Whitening through the small matrix of inner products is several times faster than Householder
@@ -270,7 +275,7 @@ def orthonormal_extension(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
         vectors = vectors / np.where(sizes > 0, sizes, 1.0)[:, None]
         lost = sizes == 0
         vectors[lost] = rng.standard_normal(vectors[lost].shape) / vectors.shape[1] ** 0.5
-        vectors -= _overlaps(vectors, basis) @ basis
+        vectors -= long.mixed(long.overlaps(vectors, basis), basis)
         values, turn = np.linalg.eigh(hermitian_product(vectors))
         whitening = turn.conj().T / np.sqrt(np.maximum(values, EPS))[:, None]
         if values.min(initial=1.0) > 0.01:

@@ -3,11 +3,9 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from threadpoolctl import ThreadpoolController
-
+from dasksphere.engine._passes.blas_threads import blas_limited
 from dasksphere.engine._passes.heap import hand_back
 
 _ROUNDING = 1e-9  # so that n shares of 1 / n fit
@@ -23,17 +21,11 @@ class TaskLimits(NamedTuple):
 
 _state = threading.Condition()
 _shares: dict[int, float] = {}  # of the running tasks, by thread
-_blas_limits: list[Any] = []
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def admitted(limits: TaskLimits) -> Iterator[None]:
-    """Wait for room. BLAS limits are process-wide, so the last task out lifts them."""
+    """Wait for room."""
     me = threading.get_ident()
     if me in _shares:  # the data are themselves the lazy output of a pass
         yield
@@ -41,16 +33,12 @@ def admitted(limits: TaskLimits) -> Iterator[None]:
     with _state:
         _state.wait_for(lambda: sum(_shares.values()) + limits.share <= 1 + _ROUNDING)
         _shares[me] = limits.share
-        if limits.blas_threads and not _blas_limits:
-            allowed = [pool["num_threads"] for pool in _blas().info()]
-            _blas_limits.append(_blas().limit(limits=min([limits.blas_threads, *allowed])))
     try:
-        yield
+        with blas_limited(limits.blas_threads):
+            yield
     finally:
         if limits.hands_back:
             hand_back()
         with _state:
             del _shares[me]
-            if _blas_limits and not _shares:
-                _blas_limits.pop().restore_original_limits()
             _state.notify_all()

@@ -1,7 +1,6 @@
 """One pass over the data: a kernel run on groups of blocks, and its partial results combined."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, pairwise
@@ -24,6 +23,7 @@ from dasksphere.engine._passes.kernels import exhaust
 from dasksphere.engine._passes.layout import KEPT_SHARE, SLACK, Layout
 from dasksphere.engine._passes.model import Demand, PassModel
 from dasksphere.engine._passes.resources import Resources
+from dasksphere.engine._passes.threads import in_threads
 from dasksphere.engine._sources.base import ArraySource, Data, Reader, Source
 from dasksphere.engine._sources.kept import KeptSource
 from dasksphere.engine._sources.mapped import MappedSource
@@ -319,14 +319,10 @@ class Matrix:
             blocks = _blocks(boxes, self.source, self.frame)  # type: ignore[arg-type]
             return Reduction(kernel, limits, reduce).run(blocks, None, *args)
 
-        tasks = [(kernel, boxes) for kernel, groups in totals for boxes in groups]
-        if len(tasks) == 1:
-            yield run(*tasks[0])
-            return
-        with ThreadPoolExecutor(self.layout.slots) as pool:
-            parts = pool.map(run, *zip(*tasks, strict=True))
-            for total in totals:
-                yield combine(reduce, *islice(parts, len(total.groups)))
+        tasks = [partial(run, kernel, boxes) for kernel, groups in totals for boxes in groups]
+        parts = in_threads(tasks, self.layout.slots)
+        for total in totals:
+            yield combine(reduce, *islice(parts, len(total.groups)))
 
     def _inputs(self, layer: Layer, source: Source, groups: list[list[Box]]) -> list[Task]:
         """For each task, the argument that arrives as its blocks."""

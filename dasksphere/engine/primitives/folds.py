@@ -5,7 +5,6 @@ each tile. The function returns what `Operator.sum_rows` allows, and the tasks' 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -25,6 +24,7 @@ from dasksphere.engine._passes.admission import TaskLimits
 from dasksphere.engine._passes.blocks import Block
 from dasksphere.engine._passes.jobs import Reduction, chain_count, combine
 from dasksphere.engine._passes.model import SINGLE_RATE, Demand
+from dasksphere.engine._passes.threads import in_threads
 from dasksphere.engine.lazy import Array, Deferred, Layer, Lazy, is_lazy
 from dasksphere.engine.operator import Operator
 
@@ -123,8 +123,8 @@ def _run(
     running = min(resources.threads, ceil(len(jobs) / resources.processes), room // memory)
     reduction = Reduction(kernel, TaskLimits(memory / room, max(1, CPU_COUNT // running)), reduce)
     if not is_lazy(jobs[0][1], *args):
-        with ThreadPoolExecutor(running) as pool:
-            return combine(reduce, *pool.map(lambda job: reduction.run(job, None, *args), jobs))
+        runs = [partial(reduction.run, job, None, *args) for job in jobs]
+        return combine(reduce, *in_threads(runs, running))
     layer = Layer(funcname(kernel).strip("_"), kernel, jobs, *args)
     lanes = running * resources.processes
     inputs = [List(*map(layer.argument, job)) for job in jobs]
