@@ -13,12 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.cases.decomposition import SQUARE_TILES, TALL_TILES, WIDE_TILES
 from benchmarks.pages import figure, publish, table
+from dasksphere._math.tile_sizes import row_tiles
 from dasksphere.engine._math.scratch import Scratch
 from dasksphere.engine._math.tiles import single_tile
 
 STORES = {"Wide": WIDE_TILES["large"], "Tall": TALL_TILES["large"], "Square": SQUARE_TILES["large"]}
 THREADS, ROUNDS = len(os.sched_getaffinity(0)), 3
-DEPTH, VECTORS = 4096, 20
+DEPTH, VECTORS = 4000, 20
 SETTLING_SECONDS = 5  # after which a virtual machine has given freed memory back to its host
 
 
@@ -72,14 +73,31 @@ def thin_product(tile):
     return (np.ones((VECTORS, len(tile)), tile.dtype) @ tile) @ tile.T
 
 
+def rounded(tile):
+    """To 8 bits, in both of the orders that a thin product needs."""
+    turned = np.empty(tile.T.shape, np.int8)
+    for rows in row_tiles(*tile.shape, least=64):
+        scales = 127 / np.maximum(tile[rows].max(axis=1), -tile[rows].min(axis=1))
+        turned[:, rows] = np.rint(tile[rows] * scales[:, None]).astype(np.int8).T
+
+
+def thin_byte_product(tile):
+    """Two bytes for each entry of a vector. The tile stands for its transpose too."""
+    for rows in (tile, tile.reshape(tile.T.shape)):
+        digits = np.ones((2 * VECTORS, rows.shape[1]), np.int8)
+        numkong.dots_packed(rows, numkong.dots_pack(digits))
+
+
 def row(name, store):
     steps = {
         "One read": reading(store),
         "New memory to hold it": holding(store),
         "Splitting off the mode": on_tiles(store, split, level=3000),
         "Its smaller product, float32": on_tiles(store, lambda tile: tile @ tile.T),
-        "The same, 8 bits": on_tiles(store, numkong.dots_symmetric, np.int8),
         f"A product with {VECTORS} vectors": on_tiles(store, thin_product),
+        "Rounding to 8 bits": on_tiles(store, rounded),
+        "The smaller product, 8 bits": on_tiles(store, numkong.dots_symmetric, np.int8),
+        f"{VECTORS} vectors, 8 bits": on_tiles(store, thin_byte_product, np.int8),
     }
     return {"Store": f"{name}, {store.label}"} | {step: figure(s) for step, s in steps.items()}
 

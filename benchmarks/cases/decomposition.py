@@ -48,7 +48,7 @@ def eigenproblem(name, title, inputs, peers, k=20, center=False, tol=1e-6, **opt
         summary=lambda answer, x: answer[0],
         error=largest_relative_error,
         command=command if is_stored else None,
-        plan=(lambda x, k, center: dsp.plan(x, k, tol=tol)) if is_stored else None,
+        plan=(lambda x, k, center: dsp.plan(*decompose(x, k, center, tol))) if is_stored else None,
         **options,
     )
 
