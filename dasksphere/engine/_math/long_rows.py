@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -26,7 +26,7 @@ class LongRows:
         parts = self.by_columns(
             lambda own: conjugates[:, own] @ basis[:, own].T, len(vectors), basis
         )
-        return sum(parts).conj()
+        return reduce(np.add, parts).conj()
 
     def mixed(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """weights @ rows."""
