@@ -19,9 +19,9 @@ from dasksphere.shapes._math import aligner
 from dasksphere.shapes._math.filling import GapFiller
 from dasksphere.shapes._math.mean_shape import FoundMean, MeanSearch
 from dasksphere.shapes._math.shape_space import Blames, require_shapes
-from dasksphere.shapes._math.sliding import Semilandmarks, SlidingStep
+from dasksphere.shapes._math.sliding import Semilandmarks, SlidingStep, seem_to_count_from_one
 from dasksphere.shapes._math.superimposition import MeanSums, Superimposition
-from dasksphere.shapes._specimens import PAIRS_REMEDY
+from dasksphere.shapes._specimens import PAIRS_REMEDY, has_numbered_landmarks
 
 _USUAL_PASSES = 6
 _MOST_STARTS = 16  # specimens, of which the most complete is the first mean
@@ -54,6 +54,7 @@ def find_means(
     """The mean before each sliding step and after the last, and the specimens after it."""
     means: list[Deferred[FoundMean]] = []
     planning: dict[str, Any] = {"passes": _USUAL_PASSES}
+    is_numbered = has_numbered_landmarks(specimens.features)
     while True:
         arguments = problem, checkpoint, *means
         means.append(iterate(_find_mean, specimens.op, *arguments, name="procrustes", **planning))
@@ -63,7 +64,7 @@ def find_means(
             aligner.slide,
             problem.method,
             defer(_filler_of, means[0], problem.method.reflect),
-            defer(_step_towards, means[-1], semilandmarks, criterion),
+            defer(_step_towards, means[-1], semilandmarks, criterion, is_numbered),
             paired=[specimens.names],
             shape=specimens.shape,
             **semilandmarks.demands(specimens.shape, criterion),
@@ -78,7 +79,15 @@ def _filler_of(found: FoundMean, reflect: bool) -> GapFiller:
     return GapFiller(found.template, reflect)
 
 
-def _step_towards(found: FoundMean, semilandmarks: Semilandmarks, criterion: str) -> SlidingStep:
+def _step_towards(
+    found: FoundMean, semilandmarks: Semilandmarks, criterion: str, is_numbered: bool
+) -> SlidingStep:
+    if not is_numbered and seem_to_count_from_one(semilandmarks.curves, found.mean):
+        raise InputError(
+            "curves follow the mean shape far better with every number lowered by 1. Landmarks "
+            "without numbers of their own count from 0, so subtract 1 from a table made for R. If "
+            "the table is right, give the landmarks their numbers as a coordinate."
+        )
     return SlidingStep(found.mean, semilandmarks, criterion)
 
 

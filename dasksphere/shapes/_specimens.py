@@ -67,6 +67,12 @@ def landmark_positions(features: Features, **given: np.ndarray) -> list[np.ndarr
     return [(is_used.cumsum() - 1)[found[name]].reshape(given[name].shape) for name in given]
 
 
+def has_numbered_landmarks(features: Features) -> bool:
+    """Whether some labels are numbers, and so say where the count starts."""
+    labels = index_of(features.coords, features.dims[0])
+    return labels is not None and any(map(pd.api.types.is_integer, labels))
+
+
 def as_table(name: str, rows: Any, columns: tuple[str, ...]) -> np.ndarray:
     """Rows of landmarks, from anything like a list of tuples."""
     if isinstance(rows, pd.DataFrame):  # the middle column goes by many names

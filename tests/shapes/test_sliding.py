@@ -215,3 +215,25 @@ def test_too_many_landmarks_are_refused_at_once():
         with pytest.raises(dsp.InputError, match=r"at most 10,000.*slide='procrustes'"):
             dsp.procrustes(x, surface=range(9, 10_001))
         dsp.procrustes(x, surface=range(9, 10_001), slide="procrustes")
+
+
+def test_a_table_that_counts_from_one_is_refused(morphometrics):
+    x, from_r = morphometrics("scallops")["x"], morphometrics("scallops")["sliders"] + 1
+    with pytest.raises(dsp.InputError, match="subtract 1 from a table made for R"):
+        dsp.procrustes(x, curves=from_r)
+    dims = "specimen", "landmark", "coordinate"
+    numbered = xr.DataArray(x, {"landmark": np.arange(1, 47)}, dims)
+    expected = dsp.procrustes(x, curves=from_r - 1).aligned.values
+    assert_allclose(dsp.procrustes(numbered, curves=from_r).aligned, expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_arch_among_fixed_landmarks_shows_where_its_count_starts(seed):
+    rng = np.random.default_rng(seed)
+    angles = np.linspace(0, np.pi, 10) + 0.03 * rng.normal(size=(8, 10))
+    arches = np.stack([np.cos(angles), np.sin(angles)], axis=2)
+    fixed = rng.normal([0, -2], 0.3, (4, 2)) + 0.01 * rng.normal(size=(8, 4, 2))
+    x, curves = np.hstack([fixed[:, :2], arches, fixed[:, 2:]]), along(np.arange(2, 12))
+    assert dsp.procrustes(x, curves=curves).curves.values.tolist() == curves.tolist()
+    with pytest.raises(dsp.InputError, match="lowered by 1"):
+        dsp.procrustes(x, curves=curves + 1)

@@ -28,6 +28,8 @@ _SPECIMENS_AT_ONCE = 80  # for products with the kernel to run at full speed
 # least the second share of the chord, so that a point digitised twice does not stop all sliding.
 _MOST_CLOSED, _LEAST_GAP = 0.95, 0.25
 
+_JUMP = 2.5  # times the longest gap that curves have with every number lowered by one
+
 # For planning: tiles of temporaries, bytes for each entry of a kernel matrix, and operations.
 _TILES_ALIVE, _BYTES_TO_BUILD, _BYTES_KEPT = 16, 24, 16
 _WORK_OF_NORMALS, _WORK_FOR_EACH_LANDMARK = 10_000, 40
@@ -84,6 +86,15 @@ class SlidingStep:
             offsets[..., sliding] = np.concatenate([kept[..., :s], on_curves], axis=2)
         slid = offsets.transpose(1, 2, 0) + self.reference
         return _kept_in_order(aligned, slid, curves, chords) if len(curves) else slid
+
+
+def seem_to_count_from_one(curves: NDArray, reference: NDArray) -> bool:
+    """Whether a curve jumps to a far landmark, but none does once every number is lowered."""
+    if not len(curves) or curves.min() == 0:
+        return False
+    steps = np.diff(reference[np.stack([curves, curves - 1])], axis=2)
+    as_given, lowered = np.linalg.norm(steps, axis=3).max(axis=(1, 2))
+    return bool(as_given > _JUMP * lowered)
 
 
 def _kept_in_order(aligned: NDArray, slid: NDArray, curves: NDArray, chords: NDArray) -> NDArray:
