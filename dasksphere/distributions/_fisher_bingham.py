@@ -27,17 +27,17 @@ from dasksphere.distributions._math.fisher_bingham import (
 from dasksphere.distributions._math.null_samples import NullSample
 from dasksphere.distributions._math.profile_likelihood import AxesFit
 from dasksphere.distributions._moments import moments_of_rows, moments_on_basis, moments_on_features
-from dasksphere.engine.iteration import iterate, report, warn
+from dasksphere.engine.iteration import iterate, report
 from dasksphere.engine.lazy import Array, Deferred, as_array, defer
 from dasksphere.engine.operator import GRAM_SAMPLES, Operator
 from dasksphere.engine.products import product_error
 from dasksphere.engine.span import gram_span
 from dasksphere.engine.spectrum import spectrum
-from dasksphere.errors import InputError, require_choice
+from dasksphere.errors import ConvergenceError, InputError, require_choice
 from dasksphere.labels.result import Variable
 
 MOST_AXES = 200
-_USUAL_STEPS, _MOST_STEPS = 3, 30
+_USUAL_STEPS, _MOST_STEPS = 3, 100
 _LEAST_GAIN = 1e-8  # in the log-likelihood of a sample
 
 
@@ -201,11 +201,11 @@ def _fit_in_subspace(
         if gain <= _LEAST_GAIN + fit.rounding:
             return found
         basis = orthonormal_rows(np.vstack([basis, image]))
-    warn(
+    raise ConvergenceError(
         f"The Fisher-Bingham fit still gained {gain:.1g} a sample after {_MOST_STEPS} reads, as "
-        "it does where the last axes are noise. A lower rank should fit as well."
+        "it does where the last axes are noise. A lower rank should fit as well.",
+        found,
     )
-    return found
 
 
 def _spanning(moments: SampleMoments, fit: AxesFit) -> np.ndarray:

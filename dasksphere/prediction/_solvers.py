@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksphere._math.tile_sizes import FUNCTION_TILE
-from dasksphere.engine.iteration import iterate, report, warn
+from dasksphere.engine.iteration import iterate, report
 from dasksphere.engine.lazy import Array, Deferred, array_of, as_array, defer, value_of
 from dasksphere.engine.operator import GRAM_SAMPLES, Operator
 from dasksphere.engine.products import centred_gram, centred_gram_if_small
@@ -87,7 +87,7 @@ def _by_iteration(
 
 def _on_gram(gram: np.ndarray, values: np.ndarray, coding: Coding, splits: Splits) -> DualFit:
     total = np.trace(gram)
-    return shifted_cg.solve(lambda rows: rows @ gram, total, values, coding, splits, report, warn)
+    return shifted_cg.solve(lambda rows: rows @ gram, total, values, coding, splits, report)
 
 
 def _on_data(op: Operator, values: np.ndarray, coding: Coding, splits: Splits) -> DualFit:
@@ -95,7 +95,7 @@ def _on_data(op: Operator, values: np.ndarray, coding: Coding, splits: Splits) -
         return array_of(op.gram_times(rows))
 
     total = value_of(op.sum_rows(_squares_about, array_of(op.mean())))
-    return shifted_cg.solve(gram_times, float(total), values, coding, splits, report, warn)
+    return shifted_cg.solve(gram_times, float(total), values, coding, splits, report)
 
 
 def _squares_about(rows: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -81,6 +81,16 @@ def test_a_fisher_bingham_fit_in_a_subspace_is_the_same_fit(shift, method):
     np.testing.assert_allclose(found.logpdf(x), exact.logpdf(x), atol=2e-3)
 
 
+def test_a_fisher_bingham_fit_that_still_gains_is_an_error():
+    module = "distributions._fisher_bingham"
+    with (
+        large_from(module),
+        mock.patch(f"dasksphere.{module}._MOST_STEPS", 2),
+        pytest.raises(dsp.ConvergenceError, match="lower rank"),
+    ):
+        dsp.FisherBingham.fit(spiked([60, 25], shape=(200, 220)) - 2.9, 4)
+
+
 @pytest.mark.parametrize(
     ("null", "larger", "n"),
     [

@@ -101,7 +101,7 @@ def test_an_iteration_that_stops_short_says_so(monkeypatch):
     x, y = problem(30, 40)
     monkeypatch.setattr(_solvers, "GRAM_SAMPLES", 0)
     monkeypatch.setattr(shifted_cg, "MOST_STEPS", 6)
-    with pytest.warns(UserWarning, match="smallest penalties"):
+    with pytest.raises(dsp.ConvergenceError, match="larger penalties"):
         dsp.ridge(x, y, folds=3, **FLAT)
     with pytest.raises(dsp.ConvergenceError):
         dsp.ridge(x, y, folds=3, penalties=0.1, **FLAT)

@@ -100,7 +100,6 @@ def solve(
     coding: Coding,
     splits: Splits,
     report: Callable[[float, float], None],
-    warn: Callable[[str], None],
 ) -> DualFit:
     """`gram_times` multiplies rows (k, n), and `total` is the centred sum of squares of x."""
     require_variation(total, "x")
@@ -117,12 +116,7 @@ def solve(
         if residual <= TOL:
             break
     else:
-        if np.isnan(sums[:, 0]).any():
-            raise _not_converged()
-        warn(
-            f"The smallest penalties did not converge in {MOST_STEPS} steps, and were not tried. "
-            "If the features differ widely in scale, standardise them with prepare."
-        )
+        raise _not_converged()
     places = chosen = [best(each) for each in sums]
     if first != list(splits.fits):
         fits.clear()
@@ -176,7 +170,8 @@ def _converge(
 
 def _not_converged() -> ConvergenceError:
     return ConvergenceError(
-        f"Ridge regression did not converge in {MOST_STEPS} steps. Give larger penalties."
+        f"Ridge regression did not converge in {MOST_STEPS} steps. If the features differ widely "
+        "in scale, standardize them with prepare; otherwise give larger penalties."
     )
 
 
