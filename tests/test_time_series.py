@@ -22,6 +22,10 @@ def red_noise(n, p, r, seed=0):
     return xr.DataArray(values, {"month": months}, ("month", "cell"))
 
 
+def untimed(x):
+    return x.assign_coords(month=[f"s{number}" for number in range(len(x))])
+
+
 def shuffled(x):
     return x[np.random.default_rng(1).permutation(len(x))]
 
@@ -36,14 +40,35 @@ def test_inference_on_components_asks_about_autocorrelated_steps(infer, n, p, r)
         lazy = infer(x.chunk(month=25))
     with pytest.raises(dsp.InputError, match="autocorrelation"):
         lazy.compute()
-    assert infer(x, independent=True).equals(infer(x.drop_vars("month")))
+    assert infer(x, independent=True).equals(infer(untimed(x)))
 
 
 @pytest.mark.parametrize("infer", INFERENCES.values(), ids=INFERENCES)
 @pytest.mark.parametrize("shape", [(60, 400), (900, 4)])
 def test_independent_steps_get_the_answer_of_unlabelled_samples(infer, shape):
     x = red_noise(*shape, r=0)
-    assert infer(x).equals(infer(x.drop_vars("month")))
+    assert infer(x).equals(infer(untimed(x)))
+
+
+@pytest.mark.parametrize(
+    ("dim", "labels"),
+    [
+        ("year", np.arange(1900, 1960)),
+        ("valid_time", np.arange(60) / 4),
+        ("sample", pd.date_range("2001", periods=60).strftime("%Y-%m-%d")),
+    ],
+)
+def test_steps_are_known_by_their_dimension_or_by_dates_in_text(dim, labels):
+    x = shuffled(xr.DataArray(red_noise(60, 400, 0.3).values, {dim: labels}, (dim, "cell")))
+    with pytest.raises(dsp.InputError, match="autocorrelation"):
+        dsp.choose_rank(x, 3, **CENTRED | {"sample_dim": dim})
+
+
+def test_complex_steps_are_checked_too():
+    red, white = (red_noise(60, 400, r) + 1j * red_noise(60, 400, r, seed=1) for r in (0.3, 0))
+    with pytest.raises(dsp.InputError, match="autocorrelation"):
+        INFERENCES["rank"](red)
+    assert INFERENCES["rank"](white) == 0
 
 
 def pls(x, y, **options):
@@ -59,14 +84,14 @@ def test_pls_ranks_two_autocorrelated_series_among_all_their_shifts():
         found = pls(first, y).compute()
         assert found.shifted
         assert found.pvalue == pytest.approx(np.mean(sums >= sums[0]))
-    assert pls(x.drop_vars("month"), y.drop_vars("month")).pvalue < 0.01 < found.pvalue
+    assert pls(untimed(x), untimed(y)).pvalue < 0.01 < found.pvalue
 
 
 def test_pls_permutes_where_one_series_is_white():
     x, y = red_noise(50, 6, 0.8), red_noise(50, 3, 0, seed=2)
     found = pls(x, y)
     assert not found.shifted
-    assert found.pvalue == pls(x.drop_vars("month"), y.drop_vars("month")).pvalue
+    assert found.pvalue == pls(untimed(x), untimed(y)).pvalue
 
 
 def test_pls_draws_some_shifts_of_a_long_series():

@@ -1,5 +1,6 @@
 """Dates and times, of NumPy, pandas or cftime, as numbers and as an order of samples."""
 
+import re
 from datetime import date, timedelta
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from dasksphere.labels.axes import Samples
 
+_TIME_NAME = re.compile(r"(.*_)?(time(_?(point|step))?|year|month|week|day|date|hour)s?")
+_ISO_DATE = re.compile(r"(1[6-9]|2[0-3])\d\d-[01]\d-[0-3]\d([T ]\d\d:\d\d.*)?")
 _EPOCH = 1970
 _YEAR = 365.25  # days
 _OTHER_YEARS = {"360_day": 360, "noleap": 365, "all_leap": 366}
@@ -25,7 +28,10 @@ def are_times(values: pd.Series | pd.Index) -> bool:
 def time_order(samples: Samples) -> np.ndarray | None:
     """The samples' positions from the earliest to the last, if they are steps in time."""
     index = pd.RangeIndex(samples.size) if samples.index is None else samples.index
-    is_time = are_times(index) or (str(samples.dim).lower() == "time" and index.dtype.kind in "iuf")
+    is_named_so = _TIME_NAME.fullmatch(str(samples.dim).lower())
+    is_time = (
+        are_times(index) or _are_iso_dates(index) or (is_named_so and index.dtype.kind in "iuf")
+    )
     return index.argsort() if is_time and index.is_unique and not index.hasnans else None
 
 
@@ -47,6 +53,11 @@ def in_years(values: pd.Series) -> pd.Series:
     times = pd.to_datetime(values, utc=True).dt.tz_localize(None).to_numpy()
     days = (times - np.datetime64(str(_EPOCH), "D")) / np.timedelta64(1, "D")
     return pd.Series(_EPOCH + days / _YEAR)
+
+
+def _are_iso_dates(index: pd.Index) -> bool:
+    """As a table leaves them that was read without parsing its dates. Their text sorts by time."""
+    return all(isinstance(each, str) and _ISO_DATE.fullmatch(each) for each in index)
 
 
 def _is_cftime(value: Any) -> bool:
