@@ -168,8 +168,7 @@ def _ranked(
         own = np.empty(shape[1], dtype)
     else:
         own = lengths if which is None else lengths[which]
-    size = 2 * CACHE_TILE if lengths is None else _SCORED_TILE  # for lengths, rows are read twice
-    for part in row_tiles(shape[1], 4 * restarts * k + p, _LEAST_ROWS, size):
+    for part in row_tiles(shape[1], 4 * restarts * k + p, _LEAST_ROWS, _SCORED_TILE):
         values = rows[part] if which is None else rows.take(which[part], axis=0)
         values = real_view(values).astype(dtype, copy=False)
         if lengths is None:

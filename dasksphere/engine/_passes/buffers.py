@@ -8,7 +8,11 @@ from math import prod
 
 import numpy as np
 
-_SIZES = range(2**24, 2**27)  # the allocator itself reuses less, and more should not lie idle
+from dasksphere.engine._passes.heap import REUSED_BYTES
+
+_SIZES = range(
+    REUSED_BYTES, 2**27
+)  # the allocator itself reuses less, and more should not lie idle
 _MOST_WASTE = 2  # a buffer's size over its block's
 
 _lock = threading.RLock()  # a buffer can come back at any time, in the thread that holds this

@@ -2,7 +2,8 @@
 
 dask starts its workers with MALLOC_TRIM_THRESHOLD_ set. glibc then maps every array over 128 kB
 afresh, so that each temporary of each tile is faulted in page by page, unless the heap has a gap
-that is large enough. So a task leaves such a gap. No setting of the allocator is changed.
+that is large enough. So a task leaves such a gap. Elsewhere glibc reuses memory for arrays up to
+the largest that it has seen freed, so it is shown one. No setting of the allocator is changed.
 """
 
 import ctypes
@@ -14,11 +15,13 @@ import numpy as np
 
 _PIECE_BYTES = 120_000  # small enough to come from the heap
 _RESERVE_BYTES = 54_000_000  # within one of a thread's heaps, which hold 64 MB
+REUSED_BYTES = 2**24  # of an array
 
 
 @contextmanager
 def recycling() -> Iterator[None]:
     """The last piece keeps the freed ones from being handed back, until the block ends."""
+    np.empty(REUSED_BYTES, np.uint8)  # never touched, so it costs no memory
     count = _RESERVE_BYTES // _PIECE_BYTES if "MALLOC_TRIM_THRESHOLD_" in os.environ else 0
     pieces = [np.empty(_PIECE_BYTES, np.uint8) for _ in range(count)]
     del pieces[:-1]
