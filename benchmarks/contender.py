@@ -23,6 +23,7 @@ from benchmarks.meter import Meter
 
 MOST_REPEATS = 5
 REPEATING_SECONDS = 0.5  # repeats stop once they have taken this long
+SPINNING_SECONDS = 0.2  # for which the threads of BLAS stay busy after the rehearsal
 LONGEST_REPEATED = 60  # seconds
 LEAST_WORKER_LIMIT = 2 * 10**9
 _IMPORTED_BY_TASKS = ("benchmarks", "dasksphere", "dask", "scipy", "xarray", "zarr")
@@ -53,7 +54,7 @@ def take_turn(turn):
         if client:
             client.run(_import_modules, list(sys.modules))
         source = case.inputs[turn.size]
-        answer, first = _run(case, turn, source, client, folder)
+        answer, first = _run(case, turn, source, client, folder, SPINNING_SECONDS)
         if turn.reference and answer is not None:
             first["error"] = error_of(answer, case, source, turn.reference)
         del answer
@@ -70,9 +71,10 @@ def _repeats_wanted(first, repeats):
     return first < LONGEST_REPEATED and not enough
 
 
-def _run(case, turn, source, client, folder):
+def _run(case, turn, source, client, folder, pause=0):
     call = _call(case, turn, source)
     _clear_away_last_run(folder, client)
+    time.sleep(pause)
     meter = Meter(client)
     answer = computed(call())
     return answer, meter.stop()
