@@ -125,6 +125,11 @@ class UnfusedTask(Task):
         return True
 
 
+def data_producer(key: Any, function: Callable[..., Any], *args: Any) -> Task:
+    """A task that a cluster gives to any idle worker, as it does dask's own reads."""
+    return Task(key, function, *args, _data_producer=True)
+
+
 def while_computing() -> Callable[[], bool]:
     """A test of whether a local scheduler that is running now still runs.
 

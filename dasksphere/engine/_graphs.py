@@ -74,11 +74,19 @@ class Layer:
             )
         self.name = f"{label}-{tokenize(*identity)}"
         self._tasks: dict[Key, Any] = {}
+        self._steps: set[Key] = set()  # the keys that `task` has made
         self._needs: dict[object, Any] = {}
 
     def task(self, index: tuple[int, ...], function: Callable[..., Any], *args: Any) -> TaskRef:
+        """One that reads a store goes to any idle worker, unless it carries on another's sum.
+
+        A cluster would otherwise run them all on the worker that holds their arguments.
+        """
         key: Any = (self.name, *index)
-        self._tasks[key] = Task(key, function, *args)
+        carries_on = any(isinstance(arg, TaskRef) and arg.key in self._steps for arg in args)
+        make = _compat.data_producer if _reads(args) and not carries_on else Task
+        self._tasks[key] = make(key, function, *args)
+        self._steps.add(key)
         return TaskRef(key)
 
     def borrow(self, tasks: Tasks) -> None:
@@ -129,6 +137,15 @@ class Layer:
         """The array whose chunks are this layer's tasks."""
         meta = np.empty((0,) * len(chunks), dtype)
         return da.Array(self.graph(), self.name, chunks, meta=meta)
+
+
+def reading(reader: Any) -> Task:
+    """A task's argument, marked as one that reads its data wherever it runs."""
+    return _compat.data_producer(None, _only, List(reader))
+
+
+def _reads(args: Iterable[object]) -> bool:
+    return any(isinstance(arg, Task) and (arg.data_producer or _reads(arg.args)) for arg in args)
 
 
 def _is_uniform(value: object) -> bool:

@@ -17,6 +17,7 @@ from dasksphere.engine._costs import Cost, Costed
 from dasksphere.engine._graphs import Layer as Layer
 from dasksphere.engine._graphs import Lazy as Lazy
 from dasksphere.engine._graphs import is_lazy as is_lazy
+from dasksphere.engine._graphs import reading as reading
 from dasksphere.engine._passes.heap import hand_back
 from dasksphere.engine._passes.layout import SLACK
 from dasksphere.engine._progress import progress

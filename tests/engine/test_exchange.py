@@ -5,7 +5,7 @@ from unittest import mock
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, get_task_stream
 
 import dasksphere as dsp
 from dasksphere.engine._eigen import schemes
@@ -85,3 +85,15 @@ def test_bands_that_a_worker_takes_with_it_are_made_again(client):
     lost = next(w for w in client.cluster.workers.values() if "read-bands" in str(list(w.data)))
     client.sync(lost.close)
     np.testing.assert_allclose(op.gram_times(np.eye(2, len(X))), X[:2] @ X.T)
+
+
+@pytest.mark.parametrize("stored", [True, False], ids=["zarr", "dask"])
+def test_one_round_of_reads_goes_to_every_worker(cluster_client, tmp_path, stored):
+    x = da.random.default_rng(0).normal(size=(7 * 2**12, 40), chunks=(2**12, 40))
+    if stored:
+        x.to_zarr(tmp_path / "x.zarr")
+        x = da.from_zarr(tmp_path / "x.zarr")
+    with mock.patch.object(layout, "BLOCK_BYTES", 2**21), get_task_stream() as stream:
+        dsp.decompose(x, 2).eigenvalues.compute()
+    readers = [task["worker"] for task in stream.data if task["key"][0].startswith("read-")]
+    assert len(set(readers)) > 3

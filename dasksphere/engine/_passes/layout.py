@@ -22,6 +22,7 @@ _THICKNESS = 1024  # BLAS needs a block to be about this thick, across the side 
 _ROOM, _ROOM_ALONE = 2.6, 1.8  # a task's memory over its block's: among others, and on its own
 _SMALL_BYTES = 2**22  # not worth a second thread
 GRAM_COPIES = 6  # of the matrix while it is factored: scaled, its eigenvectors, LAPACK's workspace
+_FEW_LANES = 16
 _LONGEST_TASK = 2**30  # bytes read; also the most that a dying worker loses
 _MOST_AHEAD = 3
 _INDEX_BYTES = 4  # beside each stored value of a sparse matrix
@@ -143,6 +144,9 @@ class Layout:
         and from afar nothing hides the wait for a task's first block."""
         is_costly = self.reads_ahead or self.resources.workers
         least = min(4 * BLOCK_BYTES, self.nbytes / self.lanes) if is_costly else 0
+        if self.resources.workers and self.lanes <= _FEW_LANES:
+            # With one task a lane, the worker that drives an iteration looks busy and gets none.
+            least = min(least, max(BLOCK_BYTES, self.nbytes / (2 * self.lanes)))
         return max(self._task_share, least)
 
     @property

@@ -33,7 +33,7 @@ from dasksphere.engine._sources.base import (
 )
 from dasksphere.engine._sources.graph_division import DividedGraph, Recipe, divide
 from dasksphere.engine._sources.sparse_chunks import made_dense, taken
-from dasksphere.engine.lazy import Layer, evaluate
+from dasksphere.engine.lazy import Layer, evaluate, reading
 from dasksphere.errors import InputError
 
 
@@ -125,7 +125,9 @@ class DaskSource(Data):
             reader = _ChunkReader(self.chunks, self.dtype, needed, self.density is not None)
             inputs = List(*(TaskRef(names[key]) for key in reader.inputs))
             readers.append(Task(None, reader.given, inputs))
-        return readers
+        # Where each task takes inputs of its own, it should run beside them.
+        are_alike = len(readers) > 1 and len({frozenset(r.dependencies) for r in readers}) == 1
+        return list(map(reading, readers)) if are_alike else readers
 
     @cached_property
     def _graph(self) -> DividedGraph:

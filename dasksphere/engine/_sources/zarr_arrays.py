@@ -21,7 +21,7 @@ from dasksphere.engine._passes.grid import Box, Grid, extent
 from dasksphere.engine._sources.base import Data, ReadAhead, as_index
 from dasksphere.engine._sources.snapshots import Snapshot
 from dasksphere.engine._sources.zarr_chunks import READ_BYTES, ZarrChunks
-from dasksphere.engine.lazy import Layer
+from dasksphere.engine.lazy import Layer, reading
 from dasksphere.errors import StoreError
 
 _FEWEST_PIECES = 8  # so that threads can share a store of middling size
@@ -120,7 +120,7 @@ class ZarrSource(Data):
         self.snapshot.require_unchanged()
 
     def readers(self, layer: Layer, tasks: Sequence[Sequence[Box]]) -> list[Any]:
-        me = layer.argument(self)
+        me = reading(layer.argument(self))
         if not self.reads_ahead:
             return [me] * len(tasks)
         return [Task(None, ReadAhead, me, list(boxes), self.dtype.itemsize) for boxes in tasks]
