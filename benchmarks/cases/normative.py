@@ -28,7 +28,8 @@ def assess_case(name, inputs):
         inputs,
         lambda x, model: model.assess(x).residual,
         {"NumPy in float64": numpy_residuals},
-        given=lambda x: {"model": fit(x[:30]).compute()},
+        # Its own samples would get their held-out distances, which the peer does not give.
+        given=lambda x: {"model": fit(x[:30].values + 0.01)},
         reference=numpy_residuals,
     )
 

@@ -6,6 +6,8 @@ from scipy import linalg
 from dasksphere._math.arrays import centered_gram
 from dasksphere._math.tolerances import EPS, TINY
 
+_LARGE = 1024
+
 
 def from_gram(gram: np.ndarray, shares: np.ndarray, center: bool) -> tuple[np.ndarray, np.ndarray]:
     """The falling eigenvalues (n,), and the scores (n, n) of the samples that have a share."""
@@ -34,7 +36,10 @@ def from_rows(rows: np.ndarray, shares: np.ndarray, center: bool) -> tuple[np.nd
 
 
 def eigh_in_place(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As NumPy's `eigh`, in half its memory. It uses up `matrix`."""
+    """As NumPy's `eigh`, but in half the memory where that matters. It uses up `matrix`."""
+    if len(matrix) < _LARGE:  # SciPy has its own BLAS, whose threads would spin against NumPy's
+        values, vectors = np.linalg.eigh(matrix)
+        return values, vectors
     values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
     return values, np.conj(vectors, out=vectors)  # LAPACK was given the transpose
 
