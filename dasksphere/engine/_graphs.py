@@ -74,7 +74,6 @@ class Layer:
             )
         self.name = f"{label}-{tokenize(*identity)}"
         self._tasks: dict[Key, Any] = {}
-        self._steps: set[Key] = set()  # the keys that `task` has made
         self._needs: dict[object, Any] = {}
 
     def task(self, index: tuple[int, ...], function: Callable[..., Any], *args: Any) -> TaskRef:
@@ -83,10 +82,10 @@ class Layer:
         A cluster would otherwise run them all on the worker that holds their arguments.
         """
         key: Any = (self.name, *index)
-        carries_on = any(isinstance(arg, TaskRef) and arg.key in self._steps for arg in args)
+        inputs = (arg.key for arg in args if isinstance(arg, TaskRef))
+        carries_on = any(isinstance(each, tuple) and each[0] == self.name for each in inputs)
         make = _compat.data_producer if _reads(args) and not carries_on else Task
         self._tasks[key] = make(key, function, *args)
-        self._steps.add(key)
         return TaskRef(key)
 
     def borrow(self, tasks: Tasks) -> None:

@@ -38,8 +38,7 @@ def from_rows(rows: np.ndarray, shares: np.ndarray, center: bool) -> tuple[np.nd
 def eigh_in_place(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As NumPy's `eigh`, but in half the memory where that matters. It uses up `matrix`."""
     if len(matrix) < _LARGE:  # SciPy has its own BLAS, whose threads would spin against NumPy's
-        values, vectors = np.linalg.eigh(matrix)
-        return values, vectors
+        return np.linalg.eigh(matrix)
     values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
     return values, np.conj(vectors, out=vectors)  # LAPACK was given the transpose
 

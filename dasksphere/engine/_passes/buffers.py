@@ -10,9 +10,8 @@ import numpy as np
 
 from dasksphere.engine._passes.heap import REUSED_BYTES
 
-_SIZES = range(
-    REUSED_BYTES, 2**27
-)  # the allocator itself reuses less, and more should not lie idle
+# The allocator itself reuses less, and more should not lie idle.
+_SIZES = range(REUSED_BYTES, 2**27)
 _MOST_WASTE = 2  # a buffer's size over its block's
 
 _lock = threading.RLock()  # a buffer can come back at any time, in the thread that holds this
