@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -104,6 +106,23 @@ def test_blas_gets_its_threads_back_when_the_first_task_ends_first(two_blas_thre
 def test_a_task_never_raises_the_users_limit(two_blas_threads):
     with threadpool_limits(1), blas_limited(2):
         assert blas_threads() == {1}
+
+
+FIRST_TASKS_DURING_IMPORTS = """
+import threading
+from dasksphere.engine._passes.blas_threads import _SharedLimit
+
+imports = threading.Thread(target=__import__, args=["scipy.stats"])
+imports.start()
+while imports.is_alive():
+    _SharedLimit()
+print("done")
+"""
+
+
+def test_a_first_task_may_start_while_its_worker_still_imports():
+    command = [sys.executable, "-c", FIRST_TASKS_DURING_IMPORTS]
+    assert subprocess.check_output(command, text=True, timeout=60) == "done\n"
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
