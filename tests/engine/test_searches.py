@@ -5,8 +5,8 @@ import pytest
 from scipy import sparse
 
 import dasksphere as dsp
+from dasksphere.engine._math import thin_products
 from dasksphere.engine._math.leading import leading_eigenpairs
-from dasksphere.engine._math.tiles import rows_times
 from tests.support import assert_matches, dense_truth
 
 SPECTRA = {
@@ -44,7 +44,13 @@ def test_sparse_blocks_that_repeat_each_eigenvalue(copies):
     np.testing.assert_allclose(found, exact, rtol=1e-9)
 
 
-def test_a_product_in_bands_is_the_whole_product():
+@pytest.mark.parametrize("small_kernels", [False, True])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("count", [1, 3, 20, 48])
+@pytest.mark.parametrize("shape", [(1100, 700), (30, 192), (2048, 129)])
+def test_a_product_in_pieces_is_the_whole_product(shape, count, order, small_kernels, monkeypatch):
+    monkeypatch.setattr(thin_products, "has_small_kernels", lambda: small_kernels)
     rng = np.random.default_rng(0)
-    rows, matrix = rng.standard_normal((3, 1024)), rng.standard_normal((300, 1024)).T
-    np.testing.assert_allclose(rows_times(rows, matrix), rows @ matrix, atol=1e-12)
+    rows = rng.standard_normal((count, shape[0]))
+    matrix = np.asarray(rng.standard_normal(np.add(shape, 2)), order=order)[1:-1, 1:-1]
+    np.testing.assert_allclose(thin_products.rows_times(rows, matrix), rows @ matrix, atol=1e-11)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dasksphere.engine._math.thin_products import rows_times
+
 _WORTH_A_THREAD = 2**22  # multiplications
 
 
@@ -24,7 +26,7 @@ class LongRows:
         """vectors @ basis*."""
         conjugates = vectors.conj()
         parts = self.by_columns(
-            lambda own: conjugates[:, own] @ basis[:, own].T, len(vectors), basis
+            lambda own: rows_times(conjugates[:, own], basis[:, own].T), len(vectors), basis
         )
         return reduce(np.add, parts).conj()
 

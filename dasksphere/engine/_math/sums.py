@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksphere._math.tile_sizes import row_tiles
-from dasksphere.engine._math.tiles import Tile, rows_times
+from dasksphere.engine._math.thin_products import rows_times
+from dasksphere.engine._math.tiles import Tile
 
 _SENTINELS = 16  # rows whose float32 products are checked against float64
 _MOST_WAITING = 64  # terms of low rank, which are added together since each sweeps the whole sum

@@ -15,11 +15,10 @@ from dasksphere._math.arrays import double, hermitian_product, squared_lengths
 from dasksphere._math.tile_sizes import row_tiles
 from dasksphere._math.tolerances import TINY
 from dasksphere.engine._math.scratch import Scratch, by_rows
+from dasksphere.engine._math.thin_products import rows_times
 
 _LEAD_ROWS = 32  # that estimate the common direction
 _LEAST_DEPTH = 32  # of a product, for BLAS to be efficient
-_BAND = 128  # columns that memory can stream side by side, for each 16 rows that multiply them
-_LONG_COLUMN = 1024  # from which BLAS goes through columns in several sweeps
 _WORTH_SPLITTING = 0.5  # the common direction's share of the sum of squares
 _SAFE_SQUARES = (1e-16, 1e30)  # of a row; outside this, float32 products underflow or overflow
 
@@ -152,17 +151,6 @@ class Tile:
 
     def _rows_times(self, rows: np.ndarray) -> np.ndarray:
         return rows_times(rows, self.values)
-
-
-def rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """rows @ matrix. Left to itself, BLAS would hop across all of a matrix stored by columns."""
-    step, width = _BAND * max(len(rows) // 16, 1), matrix.shape[1]
-    if by_rows(matrix) or len(rows) == 1 or width <= step or len(matrix) < _LONG_COLUMN:
-        return rows @ matrix
-    product = np.empty((len(rows), width), np.result_type(rows, matrix))
-    for start in range(0, width, step):
-        np.matmul(rows, matrix[:, start : start + step], out=product[:, start : start + step])
-    return product
 
 
 def single_tile(
