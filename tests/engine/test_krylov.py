@@ -54,6 +54,17 @@ def test_float32_rounding_leaves_the_true_residuals_within_tol(way, side, center
     assert center or np.abs(pcs.eigenvectors[1:].values @ truth.vectors[0]).max() < 1e-9
 
 
+@pytest.mark.parametrize("fall", [0.2, 0.35, 0.5])
+@pytest.mark.parametrize("side", ["samples", "features"])
+def test_finishing_in_float32_stays_within_the_reserve(side, fall):
+    x = with_spectrum(500, 400, np.r_[1, 0.05 / np.arange(1, 200) ** fall]).astype("f4")
+    with forced("held tiles", side) as method:
+        pcs = dsp.decompose(x, 20, method=method)
+    truth = dense_truth(x)
+    assert (true_residuals(pcs, truth) < pcs.residuals + 3e-7).all()
+    assert_matches(pcs, truth, rtol=1e-6, atol=1e-5)
+
+
 def test_restarts_reach_a_flat_spectrum():
     with forced("held tiles", "samples", basis=(8, 40)) as method:
         assert_matches(dsp.decompose(NOISE, 4, method=method), dense_truth(NOISE), atol=1e-4)

@@ -37,6 +37,7 @@ MOST_STEPS = 1000
 # How far the eigenvalues may fall before float32 is given up: times tol, and times the root of the
 # short side, over which its errors average out.
 _SINGLE_SPREAD = 5e6
+_FINISHING_SPREAD = _SINGLE_SPREAD / 10  # for the last product, which no later one corrects
 _SINGLE_CANCELLATION = 1e10  # times tol: how far the squared mean may exceed the variance
 _SINGLE_RESIDUAL = 3e-7  # about what float32 products add to a residual, unseen
 _UNCHECKED_SHARE = 1 / 3  # of the steps that seem to be left; convergence gathers pace
@@ -251,12 +252,13 @@ class _Run:
         return False
 
     def solution(self) -> Solution:
-        pairs = zip(self._wanted, self._lanczos.found, strict=True)
-        found = [self._components(wanted, ritz) for wanted, ritz in pairs]
+        pairs = list(zip(self._wanted, self._lanczos.found, strict=True))
+        found = [self._components(*pair) for pair in pairs]
+        may_round = not any(self._falls_further(_FINISHING_SPREAD, *pair) for pair in pairs)
         del self._lanczos
         if self._on_samples:
-            found = self._with_vectors(found)
-        found = self._with_scores(found)
+            found = self._with_vectors(found, may_round)
+        found = self._with_scores(found, may_round)
         centers = (wanted.center for wanted in self._wanted)
         return Solution(dict(zip(centers, found, strict=True)), self._sums.squares[0])
 
@@ -315,19 +317,16 @@ class _Run:
         """In memory, finding the residuals can take longer than a product."""
         if self.data.scheme.step.reads:
             return 0
-        return min(int(_UNCHECKED_SHARE * self.steps_left), self._lanczos.room)
+        lacking = (len(self._wanted[0].tols) - self._lanczos.count) // self.data.scheme.basis.width
+        return min(max(int(_UNCHECKED_SHARE * self.steps_left), lacking), self._lanczos.room)
 
     def _is_lost_in_single(self, wanted: Wanted, ritz: Ritz) -> bool:
         if not self._rounded:
             return False
         k, tol = len(wanted.tols), self._precision
-        # The first is the common direction's, which a split takes out unless outliers mislead it.
-        values = np.r_[self._mean_square, ritz.values[:k]] if wanted.center else ritz.values[:k]
-        rest = 1 - values[0]
-        largest_rounded = max(values[1:].max(initial=0.0), self._rounded - 2 * rest)
+        rest = 1 - self._mean_square
         total_cancels = wanted.center and _SINGLE_CANCELLATION * tol * rest < 1
-        spread = _SINGLE_SPREAD * tol * min(self.data.op.n, self.data.op.p) ** 0.5
-        if largest_rounded > spread * values[-1] or total_cancels:
+        if self._falls_further(_SINGLE_SPREAD, wanted, ritz) or total_cancels:
             return True
         if not isinstance(self.data, Triangle):
             return False
@@ -335,6 +334,14 @@ class _Run:
         vectors, total = self._lanczos.vectors(ritz, k).T, rest if wanted.center else 1
         basis = Eigenbasis(ritz.values, vectors, total, 1.0)
         return spectra.shortfall(self.data.rounding, factors, basis, k, tol) is not None
+
+    def _falls_further(self, spread: float, wanted: Wanted, ritz: Ritz) -> bool:
+        """Whether the wanted eigenvalues do, from the largest that is multiplied in float32."""
+        values, op = ritz.values[: len(wanted.tols)], self.data.op
+        # The first is the common direction's, which a split takes out unless outliers mislead it.
+        values = np.r_[self._mean_square, values] if wanted.center else values
+        largest = max(values[1:].max(initial=0.0), self._rounded - 2 * (1 - values[0]))
+        return bool(largest > spread * self._precision * min(op.n, op.p) ** 0.5 * values[-1])
 
     def _components(self, wanted: Wanted, ritz: Ritz) -> Components:
         op, k = self.data.op, len(wanted.tols)
@@ -362,19 +369,19 @@ class _Run:
             found = found._replace(scores=vectors.T * np.sqrt(op.n * values), squares=squares)
         return gram.oriented(found, self._sums.probe)
 
-    def _with_vectors(self, found: list[Components]) -> list[Components]:
+    def _with_vectors(self, found: list[Components], may_round: bool) -> list[Components]:
         """In one pass for all."""
         counts = [wanted.completed and wanted.completed + 1 for wanted in self._wanted]
         if not any(counts):
             return found
         weights = [each.weights[:count] for each, count in zip(found, counts, strict=True)]  # type: ignore[index]
-        parts = np.split(self.data.lift(np.vstack(weights)), np.cumsum(counts)[:-1])
+        parts = np.split(self.data.lift(np.vstack(weights), may_round), np.cumsum(counts)[:-1])
         return [
             each._replace(vectors=spectra.orthonormalised(part))
             for each, part in zip(found, parts, strict=True)
         ]
 
-    def _with_scores(self, found: list[Components]) -> list[Components]:
+    def _with_scores(self, found: list[Components], may_round: bool) -> list[Components]:
         """In one pass for all, where they are wanted and not yet known."""
         lacking = [
             i for i, each in enumerate(found) if each.scores is None and self._wanted[i].scores
@@ -382,7 +389,7 @@ class _Run:
         if not lacking:
             return found
         vectors = [found[i].vectors[: self._wanted[i].completed + 1] for i in lacking]  # type: ignore[index]
-        inner = self.data.inner(np.vstack(vectors))
+        inner = self.data.inner(np.vstack(vectors), may_round)
         inner /= self._lengths[:, None]
         parts = np.split(inner, np.cumsum(list(map(len, vectors)))[:-1], axis=1)
         squares = self._sums.squares[0] / self._lengths**2

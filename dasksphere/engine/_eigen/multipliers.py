@@ -64,11 +64,11 @@ class Multiplier(ABC):
             return LongRows()
         return LongRows(self._threads, partial(in_threads, threads=self._threads))
 
-    def lift(self, weights: np.ndarray) -> np.ndarray:
-        """(k, p): as `Operator.lift`."""
+    def lift(self, weights: np.ndarray, may_round: bool = False) -> np.ndarray:
+        """(k, p): as `Operator.lift`. If it `may_round`, perhaps in float32."""
         return array_of(self.op.lift(weights))
 
-    def inner(self, vectors: np.ndarray) -> np.ndarray:
+    def inner(self, vectors: np.ndarray, may_round: bool = False) -> np.ndarray:
         """(n, k): as `Operator.inner`, but before scaling."""
         return array_of(self.op.inner_and_squares(vectors))[:, :-1]
 
@@ -101,15 +101,15 @@ class HeldTiles(OnePass):
         self.tiles = value_of(matrix.total(grid, _hold_tiles, scheme.tiling.of(matrix), thickness))
         self._parts_here = len(self.tiles)
 
-    def lift(self, weights: np.ndarray) -> np.ndarray:
+    def lift(self, weights: np.ndarray, may_round: bool = False) -> np.ndarray:
         if self.scheme.tiling.side == "features":
             return super().lift(weights)
-        return _joined(self._total(products.images, weights), self.op.p)
+        return _joined(self._total(products.images, weights, may_round), self.op.p)
 
-    def inner(self, vectors: np.ndarray) -> np.ndarray:
+    def inner(self, vectors: np.ndarray, may_round: bool = False) -> np.ndarray:
         if self.scheme.tiling.side == "samples":
             return super().inner(vectors)
-        return _joined(self._total(products.images, vectors.conj()), self.op.n).T
+        return _joined(self._total(products.images, vectors.conj(), may_round), self.op.n).T
 
     def _total(self, kernel: Callable[..., T], *args: Any) -> T:
         parts = _even_shares(self.tiles, self._threads)

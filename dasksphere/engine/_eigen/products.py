@@ -244,9 +244,15 @@ def thin_product(
     return total
 
 
-def images(tiles: Iterable[SpanningTile], rows: np.ndarray) -> list[tuple[Positions, np.ndarray]]:
-    """`rows` times the unscaled data, in float64 and piece by piece."""
-    return [(part.positions, part.tile.exact_times(rows)) for part in tiles]
+def images(
+    tiles: Iterable[SpanningTile], rows: np.ndarray, may_round: bool
+) -> list[tuple[Positions, np.ndarray]]:
+    """`rows` times the unscaled data, piece by piece: in float64, or as the tiles are."""
+    factor = LeftFactor(rows)
+    return [
+        (part.positions, part.tile.times(factor) if may_round else part.tile.exact_times(rows))
+        for part in tiles
+    ]
 
 
 def triangle_bands(

@@ -25,9 +25,10 @@ from dasksphere.engine.operator import Operator
 MOST_READS = 7  # that an iteration makes, if another scheme can spare the others
 WORTH_FEWER_READS = 2  # times the seconds, since storage can be slower than planned
 NARROW_TOL = 1e-5  # the loosest at which a block narrower than the components can tell ties apart
-_WIDTHS = (8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
-_BYTE_WIDTHS = (4, *_WIDTHS)  # their tiles are not packed, so a narrow block wastes little
+_WIDTHS = (8, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
+_BYTE_WIDTHS = (4, 12, *_WIDTHS)  # their tiles are not packed, so a narrow block wastes little
 PACKING = 16  # vectors whose product takes as long as it takes BLAS to pack a tile
+_ROOM = 212  # vectors beside the wanted ones, whose algebra costs less than restarting would
 _USUAL_DECAY = 1.15  # plans expect eigenvalue j to fall as this power of j
 
 
@@ -168,7 +169,8 @@ def _bases(size: int, wanted: Sequence[Wanted], narrowest: int, in_bytes: bool) 
 
 
 def roomy_capacity(wanted: Sequence[Wanted], width: int) -> int:
-    return 2 * vector_count(wanted) + max(5 * width, 192)
+    count = vector_count(wanted)
+    return max(2 * count + 5 * width, count + _ROOM)
 
 
 def expected_steps(size: int, wanted: Sequence[Wanted], basis: Basis) -> tuple[float, float]:

@@ -222,8 +222,10 @@ class BlockLanczos:
         spare = room - len(fixed) - len(wanted) - len(before)
         others = self.found[0].mixing[len(self.found[0].residuals) :]
         others = others[: max(spare // 2, min(spare, self._width))]
-        turn = np.linalg.qr(np.vstack([fixed, wanted, others, before]).T)[0].T
-        turn[: len(fixed)] = fixed  # which QR may have negated
+        turn = np.vstack([fixed, wanted, others, before])
+        if not _is_orthonormal(turn):  # as the Ritz vectors of a single target are
+            turn = np.linalg.qr(turn.T)[0].T
+            turn[: len(fixed)] = fixed  # which QR may have negated
         old, new = slice(0, self.count), slice(0, len(turn))
 
         def turn_in_place(own: slice) -> None:
@@ -250,6 +252,10 @@ def principal_rows(vectors: np.ndarray, count: int) -> np.ndarray:
     """The `count` longest orthogonal mixtures of `vectors`, and then rows of zeros."""
     turn = np.linalg.eigh(hermitian_product(vectors))[1][:, ::-1][:, :count].conj().T
     return np.pad(turn, [(0, count - len(turn)), (0, 0)]) @ vectors
+
+
+def _is_orthonormal(rows: np.ndarray) -> bool:
+    return bool(np.abs(hermitian_product(rows) - np.eye(len(rows))).max() < 64 * EPS)
 
 
 def _shifted_root(matrix: np.ndarray, shift: float) -> tuple[np.ndarray, float]:
