@@ -1,5 +1,6 @@
 """Where an iteration runs, and how it gets its passes computed from there."""
 
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from typing import Any
 import dask
 from dask.base import is_dask_collection
 from dask.sizeof import sizeof
-from dask.task_spec import TaskRef
+from dask.task_spec import DataNode, TaskRef
 
 from dasksphere import _compat
 from dasksphere.engine._passes.resources import active_client, local_threads
@@ -17,6 +18,8 @@ from dasksphere.engine._progress import Convergence, IterationBars, Step
 
 TOPIC = "dasksphere-iterations"  # of the events by which a worker reports to the user's client
 _POLL_SECONDS = 0.25
+_REPORT_SECONDS = 0.25  # a graph that follows a report waits for the next batch of messages
+_COPIED_BYTES = 2**18  # of an argument, times the threads whose tasks each carry a copy of it
 _SCATTERED_BYTES = 2**18  # larger arguments go from worker to worker, not through the scheduler
 
 
@@ -46,8 +49,8 @@ class Driver:
     def show(self, step: Step) -> None:
         IterationBars.show(step)
 
-    def share(self, value: object) -> TaskRef | None:
-        """A reference to a pass's argument, where that is better than a copy in the graph."""
+    def share(self, value: object) -> TaskRef | DataNode | None:
+        """A pass's argument, where there is a better way than a key of its graph."""
         return None
 
     def evaluate(self, values: tuple[Any, ...], keep: bool) -> tuple[Any, ...]:
@@ -68,6 +71,8 @@ class ClusterDriver(Driver):
         super().__init__(key, name, lambda: not _compat.is_cancelled(key))
         self._client = client
         self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._most_copied = _COPIED_BYTES // max(sum(client.nthreads().values()), 1)
+        self._next_report = 0.0
 
     @contextmanager
     def driving(self) -> Iterator[None]:
@@ -80,12 +85,19 @@ class ClusterDriver(Driver):
                 future.release()
 
     def show(self, step: Step) -> None:
-        self._client.log_event(TOPIC, step._asdict())
+        if step.ended or time.monotonic() >= self._next_report:
+            self._client.log_event(TOPIC, step._asdict())
+            self._next_report = time.monotonic() + _REPORT_SECONDS
 
-    def share(self, value: object) -> TaskRef | None:
+    def share(self, value: object) -> TaskRef | DataNode | None:
+        """A key of its own would cost a small argument a trip to a worker, and from there on."""
+        from distributed.protocol.pickle import dumps
+
+        if sizeof(value) <= _SCATTERED_BYTES:  # which counts nothing that an object holds
+            size = len(dumps(value))
+            if size <= _SCATTERED_BYTES:
+                return DataNode(None, value) if size <= self._most_copied else None
         # Scattered data stay on this worker, so they are lost only with the iteration itself.
-        if sizeof(value) <= _SCATTERED_BYTES:
-            return None
         (future,) = self._client.scatter([value], hash=False)
         self._futures.add(future)
         return future

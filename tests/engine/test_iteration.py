@@ -4,6 +4,7 @@ import gc
 import threading
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from distributed import Client, get_worker
 
 import dasksphere as dsp
-from dasksphere.engine import _progress
+from dasksphere.engine import _driver, _progress
 from dasksphere.engine.iteration import iterate, report, warn
 from dasksphere.engine.lazy import array_of, as_array, defer, evaluate
 from dasksphere.engine.span import Span
@@ -123,6 +124,7 @@ def test_an_iteration_that_failed_raises_each_time(anywhere):
 
 def test_the_residual_and_the_time_left_are_shown(anywhere, capsys, monkeypatch):
     monkeypatch.setattr(_progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr(_driver, "_REPORT_SECONDS", 0)
     shown = []
     monkeypatch.setattr(_progress.tqdm, "set_postfix_str", lambda _, text, **__: shown.append(text))
     with dask.config.set({"dasksphere.progress": True}):
@@ -218,3 +220,12 @@ def test_a_method_of_inner_products_gives_one_answer_on_every_route(shape, passe
         mode = span.lift(as_array(found, (1, span.size), dtype))
     assert_is_mode(mode.compute(), x)
     assert data.passes == passes if passes else data.passes > 3
+
+
+def test_small_arguments_travel_with_their_tasks(client):
+    driver = _driver.ClusterDriver("sharing", "sharing", client)
+    small, middling, large = (np.arange(size) for size in (10, 30_000, 40_000))
+    assert driver.share(small)() is small
+    assert driver.share(middling) is None
+    for value in (large, SimpleNamespace(values=large)):
+        assert driver.share(value).key in client.who_has()
