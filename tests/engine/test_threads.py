@@ -115,7 +115,8 @@ from dasksphere.engine._passes.blas_threads import _SharedLimit
 imports = threading.Thread(target=__import__, args=["scipy.stats"])
 imports.start()
 while imports.is_alive():
-    _SharedLimit()
+    with _SharedLimit().during_task(1):
+        pass
 print("done")
 """
 

@@ -27,7 +27,7 @@ WORTH_FEWER_READS = 2  # times the seconds, since storage can be slower than pla
 NARROW_TOL = 1e-5  # the loosest at which a block narrower than the components can tell ties apart
 _WIDTHS = (8, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
 _BYTE_WIDTHS = (4, 12, *_WIDTHS)  # their tiles are not packed, so a narrow block wastes little
-PACKING = 16  # vectors whose product takes as long as it takes BLAS to pack a tile
+PACKING = 20  # vectors whose product takes as long as it takes BLAS to pack a tile
 _ROOM = 212  # vectors beside the wanted ones, whose algebra costs less than restarting would
 _USUAL_DECAY = 1.15  # plans expect eigenvalue j to fall as this power of j
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -23,11 +23,15 @@ class _SharedLimit:
     """Set by the first task, and lifted after the last."""
 
     def __init__(self) -> None:
-        self._blas = ThreadpoolController().select(user_api="blas")
         self._owner = ThreadPoolExecutor(1, "dasksphere-blas")
         self._lock, self._lifting = threading.Lock(), ExitStack()
         self._tasks = 0
         self._limit: int | None = None
+
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        """Finding the libraries takes longer than a small pass, which needs no limit."""
+        return ThreadpoolController().select(user_api="blas")
 
     @contextmanager
     def during_task(self, threads: int | None) -> Iterator[None]:

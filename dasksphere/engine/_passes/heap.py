@@ -10,6 +10,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import numpy as np
 
@@ -21,11 +22,17 @@ REUSED_BYTES = 2**24  # of an array
 @contextmanager
 def recycling() -> Iterator[None]:
     """The last piece keeps the freed ones from being handed back, until the block ends."""
-    np.empty(REUSED_BYTES, np.uint8)  # never touched, so it costs no memory
+    _raise_reuse_limit()
     count = _RESERVE_BYTES // _PIECE_BYTES if "MALLOC_TRIM_THRESHOLD_" in os.environ else 0
     pieces = [np.empty(_PIECE_BYTES, np.uint8) for _ in range(count)]
     del pieces[:-1]
     yield
+
+
+@cache
+def _raise_reuse_limit() -> None:
+    """Only once: a second array would lie in the heap, and NumPy would give that huge pages."""
+    np.empty(REUSED_BYTES, np.uint8)  # never touched, so it costs no memory
 
 
 def hand_back() -> None:
