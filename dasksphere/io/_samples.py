@@ -14,6 +14,7 @@ from dasksphere.labels._saved.calendars import calendar_of
 from dasksphere.labels.axes import labelled
 
 Coordinate = tuple[str | tuple[str, ...], np.ndarray]  # its dimension or dimensions, and its values
+_FEW_IDS = 5000
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class FileSamples:
         """Samples are numbered from 0 unless their IDs tell them all apart."""
         sample_dim = self.dims[0]
         ids = pd.Index([] if self.ids is None else self.ids)  # Arrow's strings, in pandas 3
-        named = len(ids.array.unique()) == len(self) and not (ids == "").any()
+        named = len(ids) == len(self) and _are_distinct(ids) and not (ids == "").any()
         labels = ids if named else np.arange(len(self))
         if self.index is not None:
             labels = self.index.rename(None)
@@ -58,6 +59,16 @@ class FileSamples:
         array = labelled(self.values, self.dims, coords)
         array.attrs = dict(self.attrs)
         return array
+
+
+def _are_distinct(ids: pd.Index) -> bool:
+    """IDs are mostly in order, as text or as numbers, and that is far quicker to see."""
+    before, after = ids[:-1], ids[1:]
+    if len(ids) > _FEW_IDS and isinstance(ids.array, pd.arrays.ArrowStringArray):
+        rises, growth = before < after, np.diff(ids.str.len())
+        if rises.all() or ((growth > 0) | (rises & (growth == 0))).all():
+            return True
+    return len(ids.array.unique()) == len(ids)
 
 
 def free_name(name: str, taken: Collection[object]) -> str:

@@ -434,3 +434,41 @@ def test_every_measure_of_the_whole_brain_is_asked_about(tmp_path):
     with pytest.raises(dsp.FileError, match=r"'eTIV', 'lh_Mean.*', 'BrainSegVolNotVent', 'own'"):
         dsp.read_table(path, covariates=["eTIV"])
     assert dsp.read_table(path, covariates=list(whole))["feature"].values.tolist() == names
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    for name in ("_WIDE_PIECE", "_TALL_PIECE", "_PIECE_BYTES_PER_COLUMN"):
+        monkeypatch.setattr(f"dasksphere.io._tables.rows.{name}", 20)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n", "\n" * 300])
+@pytest.mark.parametrize("shape", [(60, 4), (6, 40)])
+def test_rows_that_are_parsed_in_pieces_keep_their_order(tmp_path, small_pieces, shape, end):
+    values = np.random.default_rng(0).normal(size=shape).round(6)
+    values[3, -1] = np.nan
+    ids = [f"s{row}" for row in range(len(values))]
+    frame = pd.DataFrame(values, pd.Index(ids, name="id")).add_prefix("f")
+    (tmp_path / "x.csv").write_bytes(frame.to_csv(lineterminator=end).encode())
+    found = dsp.read_table(tmp_path / "x.csv")
+    np.testing.assert_array_equal(found, values)
+    assert found["sample"].values.tolist() == ids
+
+
+def test_a_quoted_line_break_may_fall_between_pieces(tmp_path, small_pieces):
+    notes = [f"note {row}\n1,2,3\n" * 3 + "end" for row in range(30)]
+    frame = pd.DataFrame({"a": np.arange(30) / 7, "note": notes, "b": np.arange(30) / 3})
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    found = dsp.read_table(tmp_path / "x.csv")
+    np.testing.assert_allclose(found, frame[["a", "b"]])
+    assert len(set(found["note"].values)) == 30
+
+
+@pytest.mark.parametrize("spell", ["s{}".format, "s{:05}".format, lambda row: f"s{row * 7 % 6007}"])
+@pytest.mark.parametrize("repeat", [None, 0, 4999])
+def test_many_ids_name_the_samples_only_if_all_differ(tmp_path, spell, repeat):
+    ids = list(map(spell, range(6000)))
+    ids[5000] = ids[5000 if repeat is None else repeat]
+    pd.DataFrame({"id": ids, "a": 0.5, "b": 1.5}).to_csv(tmp_path / "x.csv", index=False)
+    labels = dsp.read_table(tmp_path / "x.csv")["sample"].values.tolist()
+    assert labels == (ids if repeat is None else list(range(6000)))
