@@ -40,8 +40,9 @@ def unmasked(array: xr.DataArray, fill: float = np.nan) -> xr.DataArray:
             raise InputError(f"The array is only part of its grid of shape {whole}; use all of it.")
         return array
     lead = array.shape[: -len(dims)]
-    places = xr.broadcast(*(array[name] for name in grid))
-    offsets = np.ravel_multi_index([place.values.ravel() for place in places], whole, order="F")
+    sizes = {dim: array.sizes[dim] for dim in dims}
+    places = [array[name].variable.set_dims(sizes).values.ravel() for name in grid]
+    offsets = np.ravel_multi_index(places, whole, order="F")
     # Each map is in Fortran order, as NIfTI files are, so that writing it transposes nothing.
     maps = np.full((prod(lead), prod(whole)), fill, np.result_type(array.dtype, np.float32))
     maps[:, offsets] = array.values.reshape(len(maps), -1)
