@@ -18,6 +18,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 from dasksphere import _compat
 from dasksphere._storage import buckets
 from dasksphere._storage.buckets import Stamp, together
+from dasksphere._storage.buffers import empty_block
 from dasksphere._storage.urls import Location
 
 _MOST_LOCAL_STAMPS = 10_000  # about 0.1 s
@@ -142,7 +143,7 @@ def _read_file(path: str, span: slice) -> np.ndarray | None:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             start, stop, _ = span.indices(os.fstat(file.fileno()).st_size)
             file.seek(start)
-            data, done = np.empty(max(stop - start, 0), np.uint8), 0
+            data, done = empty_block([max(stop - start, 0)], np.dtype(np.uint8)), 0
             while done < len(data) and (count := file.readinto(data[done:].data)):
                 done += count
             return data[:done]

@@ -11,8 +11,8 @@ import pytest
 from dask.core import get_dependencies
 
 import dasksphere as dsp
+from dasksphere._storage.buffers import empty_block, reusing_buffers
 from dasksphere.engine._passes import jobs
-from dasksphere.engine._passes.buffers import empty_block, reusing_buffers
 from tests.support import memory
 
 
@@ -78,6 +78,16 @@ def test_a_block_s_memory_serves_again_only_when_no_view_of_it_lives():
         del view
         assert np.shares_memory(empty_block(shape, dtype), memory())
     assert memory() is None
+
+
+def test_a_block_and_its_encoded_chunk_each_get_their_own_memory_again():
+    byte = np.dtype("u1")
+    with reusing_buffers():
+        first = [empty_block([size], byte) for size in (2**24, 2**25)]
+        places = [each.ctypes.data for each in first]
+        del first
+        again = [empty_block([size], byte) for size in (2**24 + 1000, 2**25)]
+        assert [each.ctypes.data for each in again] == places
 
 
 def test_the_tasks_of_a_pass_reuse_their_memory():

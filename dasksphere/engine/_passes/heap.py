@@ -14,9 +14,10 @@ from functools import cache
 
 import numpy as np
 
+from dasksphere._storage.buffers import REUSED_BYTES
+
 _PIECE_BYTES = 120_000  # small enough to come from the heap
 _RESERVE_BYTES = 54_000_000  # within one of a thread's heaps, which hold 64 MB
-REUSED_BYTES = 2**24  # of an array
 
 
 @contextmanager

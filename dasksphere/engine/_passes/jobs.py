@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import TaskRef
 
+from dasksphere._storage.buffers import reusing_buffers
 from dasksphere.engine._costs import Costed, Estimate
 from dasksphere.engine._passes.admission import TaskLimits, admitted
-from dasksphere.engine._passes.buffers import reusing_buffers
 from dasksphere.engine._passes.heap import recycling
 from dasksphere.engine._passes.layout import BLOCK_BYTES, Layout
 from dasksphere.engine.lazy import Layer

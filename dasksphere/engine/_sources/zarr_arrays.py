@@ -12,11 +12,11 @@ import zarr
 from dask.task_spec import Task
 
 from dasksphere._storage.buckets import all_of
+from dasksphere._storage.buffers import empty_block
 from dasksphere._storage.folders import Folder, folder_at, folder_in
 from dasksphere._storage.urls import Location
 from dasksphere._tokens import tokenize
 from dasksphere.engine._passes.blocks import Positions
-from dasksphere.engine._passes.buffers import empty_block
 from dasksphere.engine._passes.grid import Box, Grid, extent
 from dasksphere.engine._sources.base import Data, ReadAhead, as_index
 from dasksphere.engine._sources.snapshots import Snapshot

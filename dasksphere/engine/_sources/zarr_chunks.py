@@ -1,14 +1,17 @@
 """Reading a selection of a zarr array, so that damage is an error rather than a fill value."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import islice, product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import zarr
 
 from dasksphere._storage.buckets import Stamp
+from dasksphere._storage.buffers import empty_block
 from dasksphere._storage.folders import FileRequest, Folder
 from dasksphere._storage.urls import reported_as
 from dasksphere.engine._passes.blocks import Positions
@@ -56,10 +59,11 @@ class ZarrChunks:
     def read_into(self, out: np.ndarray, selection: Sequence[Positions]) -> FilesRead:
         """Fill `out` with an orthogonal selection."""
         files: FilesRead = set()
-        scratch = np.empty(self.chunk_shape, self.dtype)  # costs nothing unless it is used
+        scratch = cache(partial(empty_block, self.chunk_shape, self.dtype))
+        chunk_bytes = prod(self.chunk_shape) * self.dtype.itemsize
         parts = _parts(selection, self.chunk_shape)
         with reported_as(f"A chunk of {self.folder.name} cannot be fetched"):
-            while batch := list(islice(parts, max(READ_BYTES // scratch.nbytes, 1))):
+            while batch := list(islice(parts, max(READ_BYTES // chunk_bytes, 1))):
                 fetched = self._fetch([part.chunk for part in batch], files)
                 for part, encoded in zip(batch, fetched, strict=True):
                     self._place(part, encoded, out, scratch)
@@ -67,7 +71,11 @@ class ZarrChunks:
         return files
 
     def _place(
-        self, part: _Part, encoded: np.ndarray | None, out: np.ndarray, scratch: np.ndarray
+        self,
+        part: _Part,
+        encoded: np.ndarray | None,
+        out: np.ndarray,
+        scratch: Callable[[], np.ndarray],
     ) -> None:
         chunk, inside, place = part
         if encoded is None:
@@ -77,9 +85,9 @@ class ZarrChunks:
             out[_orthogonal(place)] = np.zeros((), self.dtype) if fill is None else fill
             return
         plain = all(isinstance(side, slice) for side in (*inside, *place))
-        target = out[(*place, ...)] if plain else scratch
-        if target.shape != self.chunk_shape or not target.flags.c_contiguous:
-            target = scratch
+        own = out[(*place, ...)] if plain else None
+        is_direct = own is not None and own.shape == self.chunk_shape and own.flags.c_contiguous
+        target = out[(*place, ...)] if is_direct else scratch()
         with reported_as(f"{self._describe(chunk)} is truncated or corrupt"):
             self._decoder.decode(encoded, target)
         if (
@@ -88,8 +96,8 @@ class ZarrChunks:
             and self._decoder.gaps(encoded)[_orthogonal(inside)].any()
         ):
             raise self._missing(chunk)
-        if target is scratch:
-            out[_orthogonal(place)] = scratch[_orthogonal(inside)]
+        if not is_direct:
+            out[_orthogonal(place)] = target[_orthogonal(inside)]
 
     def _fetch(self, chunks: list[Index], files: FilesRead) -> Iterable[np.ndarray | None]:
         """The bytes of each chunk, or None where it is absent."""
