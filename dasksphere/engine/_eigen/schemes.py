@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import Literal, NamedTuple
 
 from dasksphere.engine._costs import Cost
@@ -28,6 +28,7 @@ NARROW_TOL = 1e-5  # the loosest at which a block narrower than the components c
 _WIDTHS = (8, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
 _BYTE_WIDTHS = (4, 12, *_WIDTHS)  # their tiles are not packed, so a narrow block wastes little
 PACKING = 20  # vectors whose product takes as long as it takes BLAS to pack a tile
+_PAST_BEST = 1.2  # times the least price, beyond which a rise is not from rounding the steps
 _ROOM = 212  # vectors beside the wanted ones, whose algebra costs less than restarting would
 _USUAL_DECAY = 1.15  # plans expect eigenvalue j to fall as this power of j
 
@@ -125,13 +126,7 @@ def best_passes(
     """The quickest scheme that multiplies the data themselves and fits; failing that, the least."""
     schemes: list[Scheme] = []
     for side in sides:
-        tiling, roomy = op.tiling(side, single), set()
-        for basis in _bases(size_of(op, side), wanted, narrowest, tiling.in_bytes):
-            if basis.width not in roomy:  # a cramped basis is only for where memory is short
-                found = list(_pass_schemes(op, tiling, wanted, basis))
-                schemes += found
-                if all(scheme.fits for scheme in found):
-                    roomy.add(basis.width)
+        schemes += _widening(op, op.tiling(side, single), wanted, narrowest)
     fitting = [scheme for scheme in schemes if scheme.fits]
     if op.matrix.layout.resources.workers:  # a cluster's storage is shared, and often far away
         fitting = [scheme for scheme in fitting if not scheme.step.reads] or fitting
@@ -141,6 +136,24 @@ def best_passes(
         return next((s for s in affordable if s.cost(s.steps).reads < MOST_READS), fitting[0])
     least = min(scheme.peak_memory for scheme in schemes)
     return min((s for s in schemes if s.peak_memory <= least + SLACK), key=lambda s: s.price)
+
+
+def _widening(
+    op: Operator, tiling: Tiling, wanted: Sequence[Wanted], narrowest: int
+) -> Iterator[Scheme]:
+    """The schemes of wider and wider blocks, until those only add to the work."""
+    roomy, best = set(), inf
+    for basis in _bases(size_of(op, tiling.side), wanted, narrowest, tiling.in_bytes):
+        if basis.width in roomy:  # a cramped basis is only for where memory is short
+            continue
+        found = list(_pass_schemes(op, tiling, wanted, basis))
+        yield from found
+        if all(scheme.fits for scheme in found):
+            roomy.add(basis.width)
+        price = min((s.price for s in found if s.fits and not s.step.reads), default=inf)
+        if _PAST_BEST * best < price < inf and basis.width >= len(wanted[0].tols):
+            return
+        best = min(best, price)
 
 
 def held_scheme(op: Operator, wanted: Sequence[Wanted], side: Side) -> Scheme | None:

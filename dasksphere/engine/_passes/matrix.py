@@ -298,7 +298,7 @@ class Matrix:
             runs = [(task[0][axis].start, *(block[axis].stop for block in task)) for task in tasks]
         else:
             runs, share = [edges], layout.task_bytes / layout.nbytes
-            longest = min(longest, edges[-1] * share + grid.sides[axis] - 1)
+            longest = min(longest, edges[-1] * share + grid.sides[axis] / 2)
             if spans and layout.resources.workers:  # rounding up would leave threads idle
                 longest = min(longest, edges[-1] / layout.lanes)
         for run in runs:
