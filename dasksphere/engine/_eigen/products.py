@@ -129,7 +129,7 @@ class Tiling(ABC):
 
     def _thickness(self, size: int) -> int:
         """Each tile costs a sweep of the sum, but also a copy of itself."""
-        usual = min(max(6 * size, 2048), max(2**23 // size, 512), THICKEST_TILE)
+        usual = min(max(12 * size, 2048), max(2**23 // size, 512), THICKEST_TILE)
         worth_a_call = min(2**19 // size, THICKEST_TILE) if self.single else 2**18 // size
         return max(usual, worth_a_call)
 
