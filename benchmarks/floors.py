@@ -9,13 +9,16 @@ from statistics import median
 import numcodecs
 import numkong
 import numpy as np
+from scipy.linalg import blas, lapack
+from scipy.sparse.linalg import LinearOperator, eigsh
 from threadpoolctl import threadpool_limits
 
-from benchmarks.cases.decomposition import SQUARE_TILES, TALL_TILES, WIDE_TILES
+from benchmarks.cases.decomposition import SPIKES, SQUARE_TILES, TALL_TILES, WIDE_TILES
 from benchmarks.pages import figure, publish, table
 from dasksphere._math.tile_sizes import row_tiles
 from dasksphere.engine._math.scratch import Scratch
-from dasksphere.engine._math.tiles import single_tile
+from dasksphere.engine._math.thin_products import has_small_kernels, rows_times
+from dasksphere.engine._math.tiles import Tile, single_tile
 
 STORES = {"Wide": WIDE_TILES["large"], "Tall": TALL_TILES["large"], "Square": SQUARE_TILES["large"]}
 THREADS, ROUNDS = len(os.sched_getaffinity(0)), 3
@@ -23,7 +26,7 @@ DEPTH, VECTORS = 4000, 20
 SETTLING_SECONDS = 5  # after which a virtual machine has given freed memory back to its host
 
 
-def seconds(work, prepare=lambda: None):
+def seconds(work, prepare=lambda: None, pick=min):
     """`work(thread)` does one thread's share. `prepare` is off the clock."""
     times = []
     for _ in range(ROUNDS):
@@ -32,7 +35,7 @@ def seconds(work, prepare=lambda: None):
             start = time.perf_counter()
             list(pool.map(work, range(THREADS)))
             times.append(time.perf_counter() - start)
-    return median(times)
+    return pick(times)
 
 
 def reading(store):
@@ -58,11 +61,11 @@ def on_tiles(store, step, dtype=np.float32, level=0):
     return seconds(lambda thread: step(tiles[thread]), fill) * across / (THREADS * DEPTH)
 
 
-def holding(store):
-    size = np.prod(store.shape) // THREADS
+def holding(floats):
+    size = floats // THREADS
     kept = []  # freed memory would be quick to get again
     settle = partial(time.sleep, SETTLING_SECONDS)
-    return seconds(lambda _: kept.append(np.ones(size, np.float32)), settle)
+    return seconds(lambda _: kept.append(np.ones(size, np.float32)), settle, median)
 
 
 def split(tile):
@@ -70,7 +73,11 @@ def split(tile):
 
 
 def thin_product(tile):
-    return (np.ones((VECTORS, len(tile)), tile.dtype) @ tile) @ tile.T
+    return rows_times(rows_times(np.ones((VECTORS, len(tile)), tile.dtype), tile), tile.T)
+
+
+def exact_lift(tile):
+    return Tile.of(tile).exact_times(np.ones((VECTORS, len(tile))))
 
 
 def rounded(tile):
@@ -91,10 +98,11 @@ def thin_byte_product(tile):
 def row(name, store):
     steps = {
         "One read": reading(store),
-        "New memory to hold it": holding(store),
+        "New memory to hold it": holding(np.prod(store.shape)),
         "Splitting off the mode": on_tiles(store, split, level=3000),
         "Its smaller product, float32": on_tiles(store, lambda tile: tile @ tile.T),
         f"A product with {VECTORS} vectors": on_tiles(store, thin_product),
+        "The other side, float64": on_tiles(store, exact_lift),
         "Rounding to 8 bits": on_tiles(store, rounded),
         "The smaller product, 8 bits": on_tiles(store, numkong.dots_symmetric, np.int8),
         f"{VECTORS} vectors, 8 bits": on_tiles(store, thin_byte_product, np.int8),
@@ -102,7 +110,33 @@ def row(name, store):
     return {"Store": f"{name}, {store.label}"} | {step: figure(s) for step, s in steps.items()}
 
 
+def flat_spectrum(x):
+    """The seconds of the Gram route's steps, all in float32 and with no copies or checks."""
+    n, times = len(x), [time.perf_counter()]
+    gram = blas.ssyrk(1, x.T, trans=1)
+    times.append(time.perf_counter())
+    product = LinearOperator(gram.shape, partial(blas.ssymv, 1, gram), dtype=gram.dtype)
+    values, vectors = eigsh(product, VECTORS, tol=1e-6, ncv=3 * VECTORS, v0=np.ones(n))
+    times.append(time.perf_counter())
+    rest = blas.ssyrk(1, vectors * values**0.5, -1, gram, overwrite_c=True)
+    rest[np.diag_indices(n)] += values[0]
+    lapack.spotrf(rest, overwrite_a=True, clean=False)
+    times.append(time.perf_counter())
+    blas.sgemm(1, x.T, vectors)
+    return np.diff([*times, time.perf_counter()])
+
+
+def flat_row(store):
+    x = store.load()
+    names = "The Gram matrix", "Lanczos", "The check for ties", "The other side"
+    steps = dict(zip(names, np.min([flat_spectrum(x) for _ in range(ROUNDS)], axis=0), strict=True))
+    steps["New memory for it in float32 and float64"] = holding(3 * len(x) ** 2)
+    return {"Input": f"Ten spikes, {store.label}"} | {step: figure(s) for step, s in steps.items()}
+
+
 if __name__ == "__main__":
-    rows = [row(name, store) for name, store in STORES.items()]
-    print(table(rows, aligned=True))
-    publish("floors", "steps", table(rows))
+    kernels = "AVX-512" if has_small_kernels() else "AVX2"
+    tables = [row(name, store) for name, store in STORES.items()], [flat_row(SPIKES["usual"])]
+    for rows in tables:
+        print(table(rows, aligned=True))
+    publish("floors", kernels, "\n\n".join(map(table, tables)))
