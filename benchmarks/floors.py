@@ -17,7 +17,7 @@ from benchmarks.cases.decomposition import SPIKES, SQUARE_TILES, TALL_TILES, WID
 from benchmarks.pages import figure, publish, table
 from dasksphere._math.tile_sizes import row_tiles
 from dasksphere.engine._math.scratch import Scratch
-from dasksphere.engine._math.thin_products import has_small_kernels, rows_times
+from dasksphere.engine._math.thin_products import rows_times, small_products_pay
 from dasksphere.engine._math.tiles import Tile, single_tile
 
 STORES = {"Wide": WIDE_TILES["large"], "Tall": TALL_TILES["large"], "Square": SQUARE_TILES["large"]}
@@ -135,7 +135,8 @@ def flat_row(store):
 
 
 if __name__ == "__main__":
-    kernels = "AVX-512" if has_small_kernels() else "AVX2"
+    with threadpool_limits(1):
+        kernels = "AVX-512" if small_products_pay() else "AVX2"
     tables = [row(name, store) for name, store in STORES.items()], [flat_row(SPIKES["usual"])]
     for rows in tables:
         print(table(rows, aligned=True))

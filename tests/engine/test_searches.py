@@ -49,7 +49,7 @@ def test_sparse_blocks_that_repeat_each_eigenvalue(copies):
 @pytest.mark.parametrize("count", [1, 3, 20, 48])
 @pytest.mark.parametrize("shape", [(1100, 700), (30, 192), (2048, 129)])
 def test_a_product_in_pieces_is_the_whole_product(shape, count, order, small_kernels, monkeypatch):
-    monkeypatch.setattr(thin_products, "has_small_kernels", lambda: small_kernels)
+    monkeypatch.setattr(thin_products, "small_products_pay", lambda: small_kernels)
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((count, shape[0]))
     matrix = np.asarray(rng.standard_normal(np.add(shape, 2)), order=order)[1:-1, 1:-1]

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_info
+from threadpoolctl import LibController, ThreadpoolController
 
 from dasksphere._math.tile_sizes import row_tiles
 from dasksphere.engine._math.scratch import by_rows
@@ -32,8 +32,14 @@ _BY_ROWS, _BY_COLUMNS = _Cut("C", 256, 64, 20), _Cut("F", _LONG_COLUMN, 12, 48)
 
 
 @cache
-def has_small_kernels() -> bool:
-    return any(pool.get("architecture") in _SMALL_KERNELS for pool in threadpool_info())
+def _with_small_kernels() -> list[LibController]:
+    libraries = ThreadpoolController().lib_controllers
+    return [each for each in libraries if each.info().get("architecture") in _SMALL_KERNELS]
+
+
+def small_products_pay() -> bool:
+    """They run on one thread, so not where BLAS may use more."""
+    return any(library.num_threads == 1 for library in _with_small_kernels())
 
 
 def rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -41,7 +47,7 @@ def rows_times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     if len(rows) < 2 or matrix.shape[1] <= _BAND:
         return rows @ matrix
     cut = _BY_ROWS if by_rows(matrix) else _BY_COLUMNS
-    if len(rows) <= cut.most_rows and not np.iscomplexobj(matrix) and has_small_kernels():
+    if len(rows) <= cut.most_rows and not np.iscomplexobj(matrix) and small_products_pay():
         return _in_small_products(rows, matrix, cut)
     if cut is _BY_COLUMNS and len(matrix) >= _LONG_COLUMN:
         return _in_bands(rows, matrix)
