@@ -53,4 +53,4 @@ def test_a_product_in_pieces_is_the_whole_product(shape, count, order, small_ker
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((count, shape[0]))
     matrix = np.asarray(rng.standard_normal(np.add(shape, 2)), order=order)[1:-1, 1:-1]
-    np.testing.assert_allclose(thin_products.rows_times(rows, matrix), rows @ matrix, atol=1e-11)
+    np.testing.assert_allclose(thin_products.rows_times(rows, matrix), rows @ matrix, atol=1e-12)
