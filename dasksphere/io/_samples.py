@@ -63,9 +63,8 @@ class FileSamples:
 
 def _are_distinct(ids: pd.Index) -> bool:
     """IDs are mostly in order, as text or as numbers, and that is far quicker to see."""
-    before, after = ids[:-1], ids[1:]
     if len(ids) > _FEW_IDS and isinstance(ids.array, pd.arrays.ArrowStringArray):
-        rises, growth = before < after, np.diff(ids.str.len())
+        rises, growth = ids[:-1] < ids[1:], np.diff(ids.str.len())
         if rises.all() or ((growth > 0) | (rises & (growth == 0))).all():
             return True
     return len(ids.array.unique()) == len(ids)

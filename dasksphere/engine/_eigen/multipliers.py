@@ -64,11 +64,11 @@ class Multiplier(ABC):
             return LongRows()
         return LongRows(self._threads, partial(in_threads, threads=self._threads))
 
-    def lift(self, weights: np.ndarray, may_round: bool = False) -> np.ndarray:
+    def lift(self, weights: np.ndarray, may_round: bool) -> np.ndarray:
         """(k, p): as `Operator.lift`. If it `may_round`, perhaps in float32."""
         return array_of(self.op.lift(weights))
 
-    def inner(self, vectors: np.ndarray, may_round: bool = False) -> np.ndarray:
+    def inner(self, vectors: np.ndarray, may_round: bool) -> np.ndarray:
         """(n, k): as `Operator.inner`, but before scaling."""
         return array_of(self.op.inner_and_squares(vectors))[:, :-1]
 
@@ -101,14 +101,14 @@ class HeldTiles(OnePass):
         self.tiles = value_of(matrix.total(grid, _hold_tiles, scheme.tiling.of(matrix), thickness))
         self._parts_here = len(self.tiles)
 
-    def lift(self, weights: np.ndarray, may_round: bool = False) -> np.ndarray:
+    def lift(self, weights: np.ndarray, may_round: bool) -> np.ndarray:
         if self.scheme.tiling.side == "features":
-            return super().lift(weights)
+            return super().lift(weights, may_round)
         return _joined(self._total(products.images, weights, may_round), self.op.p)
 
-    def inner(self, vectors: np.ndarray, may_round: bool = False) -> np.ndarray:
+    def inner(self, vectors: np.ndarray, may_round: bool) -> np.ndarray:
         if self.scheme.tiling.side == "samples":
-            return super().inner(vectors)
+            return super().inner(vectors, may_round)
         return _joined(self._total(products.images, vectors.conj(), may_round), self.op.n).T
 
     def _total(self, kernel: Callable[..., T], *args: Any) -> T:
@@ -126,7 +126,7 @@ class TwoPasses(Multiplier):
         return inner[:-2], DataSums(inner[-2], np.outer([1, 0], inner[-1].real))
 
     def times(self, vectors: np.ndarray, origin: np.ndarray | None) -> np.ndarray:
-        return self.inner(self.op.lift(vectors.conj())).T  # type: ignore[arg-type]
+        return self.inner(self.op.lift(vectors.conj()), may_round=False).T  # type: ignore[arg-type]
 
 
 class _Bands(NamedTuple):

@@ -67,14 +67,14 @@ def _in_small_products(rows: np.ndarray, matrix: np.ndarray, cut: _Cut) -> np.nd
     count, left_over = divmod(matrix.shape[1], step)
     rest = slice(matrix.shape[1] - left_over, None)
 
-    def in_bands(array: np.ndarray) -> np.ndarray:
+    def stacked(array: np.ndarray) -> np.ndarray:
         return array[:, : rest.start].reshape(len(array), count, step).swapaxes(0, 1)
 
     rows = np.asarray(rows, order=cut.order)
     product = np.zeros((len(rows), matrix.shape[1]), np.result_type(rows, matrix), cut.order)
     term = np.empty_like(product)
     for part in row_tiles(len(matrix), 1, size=cut.depth):
-        np.matmul(rows[:, part], in_bands(matrix[part]), out=in_bands(term))
+        np.matmul(rows[:, part], stacked(matrix[part]), out=stacked(term))
         np.matmul(rows[:, part], matrix[part, rest], out=term[:, rest])
         product += term
     return product

@@ -85,9 +85,10 @@ class ZarrChunks:
             out[_orthogonal(place)] = np.zeros((), self.dtype) if fill is None else fill
             return
         plain = all(isinstance(side, slice) for side in (*inside, *place))
-        own = out[(*place, ...)] if plain else None
-        is_direct = own is not None and own.shape == self.chunk_shape and own.flags.c_contiguous
-        target = out[(*place, ...)] if is_direct else scratch()
+        target = out[(*place, ...)] if plain else scratch()
+        is_direct = plain and target.shape == self.chunk_shape and target.flags.c_contiguous
+        if not is_direct:
+            target = scratch()
         with reported_as(f"{self._describe(chunk)} is truncated or corrupt"):
             self._decoder.decode(encoded, target)
         if (
